@@ -1,0 +1,69 @@
+/*===- Compiler.h - Compile and run moe programs from C -----------*- C -*-===*/
+
+#ifndef MOEFUSE_CAPI_COMPILER_H
+#define MOEFUSE_CAPI_COMPILER_H
+
+#include "moefuse/Runtime/ABI.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/// Functions that return int32_t return a MOEFUSE_RT_* status. This is the
+/// message of this thread's latest failure, valid until its next one.
+MOEFUSE_EXPORT const char *moefuse_last_error(void);
+
+MOEFUSE_EXPORT const char *moefuse_version(void);
+
+/// Adds a directory in which to look for NVRTC.
+MOEFUSE_EXPORT void moefuse_add_library_directory(const char *directory);
+
+/// A module, compiled for one target and loaded into this process. Several
+/// threads may run it at once.
+typedef struct moefuse_program moefuse_program;
+
+/// Compiles MLIR text or bytecode. Needs neither a GPU nor NVRTC. `options` is
+/// spelled like the options of moe-to-cuda, as in "target=sm_90a strict=true";
+/// "target=cpu" selects moe-to-cpu.
+MOEFUSE_EXPORT int32_t moefuse_compile(const char *source, size_t size,
+                                       const char *options,
+                                       moefuse_program **program);
+
+MOEFUSE_EXPORT void moefuse_program_destroy(moefuse_program *program);
+
+/// Compiles the program's kernels into the cache now, in parallel, instead of
+/// one by one on first use. Needs NVRTC but no GPU.
+MOEFUSE_EXPORT int32_t moefuse_program_build_kernels(moefuse_program *program);
+
+/// Describes the program as JSON, valid until the next call on this program:
+///
+///   {"functions": [{"name", "arguments": [T], "results": [T]}],
+///    "remarks": [{"kind": "passed" | "missed" | "analysis", "location",
+///                 "message"}],
+///    "kernels": [{"name", "spec", "region", "source", "log", "cached"}],
+///    "fused_ir": "the module after fusion"}
+///
+/// T is {"name", "dtype", "shape"}. An extent is a number, or {"rows_of": i}
+/// for the row count of argument i. A kernel's last three fields appear once it
+/// has been built.
+MOEFUSE_EXPORT const char *moefuse_program_describe(moefuse_program *program);
+
+/// The bytes of workspace for a call of the function at that index.
+MOEFUSE_EXPORT int32_t moefuse_program_workspace_size(
+    const moefuse_program *program, int32_t function,
+    const moefuse_rt_tensor *tensors, int64_t *bytes);
+
+/// Checks `tensors`, the arguments and then the results, against the function's
+/// signature, and runs it. A CUDA program makes the primary context of `device`
+/// current and enqueues its kernels on `stream`.
+MOEFUSE_EXPORT int32_t moefuse_program_run(const moefuse_program *program,
+                                           int32_t function,
+                                           const moefuse_rt_tensor *tensors,
+                                           void *workspace, int32_t device,
+                                           void *stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif // MOEFUSE_CAPI_COMPILER_H

@@ -1,0 +1,26 @@
+//===- MoE.h - The moe dialect ----------------------------------*- C++ -*-===//
+
+#ifndef MOEFUSE_DIALECT_IR_MOE_H
+#define MOEFUSE_DIALECT_IR_MOE_H
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpDefinition.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/ControlFlowInterfaces.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "moefuse/Dialect/IR/MoEDialect.h.inc"
+#include "moefuse/Dialect/IR/MoEEnums.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "moefuse/Dialect/IR/MoEAttrs.h.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "moefuse/Dialect/IR/MoETypes.h.inc"
+
+#define GET_OP_CLASSES
+#include "moefuse/Dialect/IR/MoEOps.h.inc"
+
+#endif // MOEFUSE_DIALECT_IR_MOE_H

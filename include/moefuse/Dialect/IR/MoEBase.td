@@ -1,0 +1,83 @@
+//===- MoEBase.td - The moe dialect, its types and attributes -------------===//
+
+#ifndef MOEFUSE_DIALECT_IR_MOEBASE_TD
+#define MOEFUSE_DIALECT_IR_MOEBASE_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+
+def MoE_Dialect : Dialect {
+  let name = "moe";
+  let cppNamespace = "::mlir::moe";
+  let summary = "The expert MLP of Mixture-of-Experts models";
+  let description = [{
+    Rows are sorted by expert, and a `!moe.groups` value says which rows belong
+    to which. The row count is the only dimension that may be dynamic, and all
+    tensors used with one groups value have the same row count. Rows past the
+    last group are *dead*: they may hold anything, they affect nothing, and
+    results are zero there.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::math::MathDialect"];
+  let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
+}
+
+def MoE_GroupsType : TypeDef<MoE_Dialect, "Groups"> {
+  let mnemonic = "groups";
+  let summary = "A start and a length for each group of rows";
+  let parameters = (ins "int64_t":$count);
+  let assemblyFormat = "`<` $count `>`";
+  let genVerifyDecl = 1;
+}
+
+def MoE_GroupsEncoding : I32Enum<"GroupsEncoding",
+    "How a tensor describes the groups", [
+  I32EnumCase<"Sizes", 0, "sizes">,
+  I32EnumCase<"Ends", 1, "ends">
+]> {
+  let cppNamespace = MoE_Dialect.cppNamespace;
+}
+def MoE_GroupsEncodingAttr
+    : EnumAttr<MoE_Dialect, MoE_GroupsEncoding, "encoding">;
+
+def MoE_Role : I32Enum<"Role",
+    "How a tensor maps onto an activation's rows and columns", [
+  I32EnumCase<"Each", 0, "each">,
+  I32EnumCase<"Pair", 1, "pair">,
+  I32EnumCase<"Row", 2, "row">,
+  I32EnumCase<"Group", 3, "group">
+]> {
+  let cppNamespace = MoE_Dialect.cppNamespace;
+}
+def MoE_RoleAttr : EnumAttr<MoE_Dialect, MoE_Role, "role"> {
+  let assemblyFormat = "`<` $value `>`";
+}
+def MoE_RoleArrayAttr : TypedArrayAttrBase<MoE_RoleAttr, "one role for each">;
+
+def MoE_TargetAttr : AttrDef<MoE_Dialect, "Target"> {
+  let mnemonic = "target";
+  let summary = "What the passes may assume about the device (unstable)";
+  let description = [{
+    Stands on the module as `moe.target`. Passes read it and never probe a
+    device. `shared_memory` is the most that one thread block may use, in bytes.
+
+    ```mlir
+    #moe.target<arch = "sm_90a", shared_memory = 232448, features = ["tma"]>
+    ```
+  }];
+  let parameters = (ins StringRefParameter<>:$arch,
+                        DefaultValuedParameter<"int64_t", "0">:$shared_memory,
+                        OptionalParameter<"::mlir::ArrayAttr">:$features);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    /// The name under which a module holds its target.
+    static constexpr ::llvm::StringLiteral moduleAttrName = "moe.target";
+
+    bool hasFeature(::llvm::StringRef feature) const;
+  }];
+}
+
+#endif // MOEFUSE_DIALECT_IR_MOEBASE_TD

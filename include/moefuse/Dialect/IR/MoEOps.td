@@ -1,0 +1,179 @@
+//===- MoEOps.td - Operations of the moe dialect --------------------------===//
+
+#ifndef MOEFUSE_DIALECT_IR_MOEOPS_TD
+#define MOEFUSE_DIALECT_IR_MOEOPS_TD
+
+include "mlir/IR/OpAsmInterface.td"
+include "mlir/Interfaces/ControlFlowInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+include "moefuse/Dialect/IR/MoEBase.td"
+
+class MoE_Op<string mnemonic, list<Trait> traits = []>
+    : Op<MoE_Dialect, mnemonic, traits> {
+  let hasVerifier = 1;
+}
+
+def MoE_FloatTensor : RankedTensorOf<[BF16, F16, F32]>;
+
+def MoE_GroupsOp : MoE_Op<"groups", [Pure]> {
+  let summary = "Turns group sizes or cumulative ends into a groups value";
+  let description = [{
+    Groups lie back to back from row 0 and may have any size, zero included.
+    Two ops share a grouping when they share this value.
+
+    A negative size, or sizes that sum past the rows, is a run-time error. Every
+    group then counts as empty, so that nothing is accessed out of bounds.
+
+    ```mlir
+    %groups = moe.groups sizes %sizes : tensor<4xi64>
+    %same = moe.groups ends %ends : tensor<4xi32>
+    ```
+  }];
+  let arguments = (ins MoE_GroupsEncodingAttr:$encoding,
+                       RankedTensorOf<[I32, I64]>:$source);
+  let results = (outs MoE_GroupsType:$result);
+  let hasCustomAssemblyFormat = 1;
+}
+
+def MoE_GroupedLinearOp
+    : MoE_Op<"grouped_linear", [Pure, AttrSizedOperandSegments]> {
+  let summary = "Applies each expert's linear layer to its rows";
+  let description = [{
+    For row `r` of group `e`:
+
+    ```
+    result[r] = input[r] · weight[e]ᵀ + bias_scale[r] * bias[e]
+    ```
+
+    The sum is formed in f32 and rounded once. `input` is `[rows, in]` and
+    `weight` is `[experts, out, in]`, or `[experts, in, out]` when `transposed`.
+    `bias` is `[experts, out]`. These three and the result have one element
+    type. `bias_scale` is `[rows]`, of any float type, and is used as f32.
+
+    ```mlir
+    %h = moe.grouped_linear %x, %w1 by %groups bias %b1
+        : tensor<?x256xbf16>, tensor<4x512x256xbf16> -> tensor<?x512xbf16>
+    %y = moe.grouped_linear %a, transposed %w2 by %groups
+        bias %b2 scaled_by %scale : tensor<?xf32>
+        : tensor<?x256xbf16>, tensor<4x256x128xbf16> -> tensor<?x128xbf16>
+    ```
+  }];
+  let arguments = (ins MoE_FloatTensor:$input, MoE_FloatTensor:$weight,
+                       MoE_GroupsType:$groups, Optional<MoE_FloatTensor>:$bias,
+                       Optional<MoE_FloatTensor>:$bias_scale,
+                       UnitAttr:$transposed);
+  let results = (outs MoE_FloatTensor:$result);
+  let hasCustomAssemblyFormat = 1;
+  let hasCanonicalizer = 1;
+  let extraClassDeclaration = [{
+    int64_t getInFeatures() { return getInput().getType().getDimSize(1); }
+    int64_t getOutFeatures() { return getType().getDimSize(1); }
+  }];
+}
+
+def MoE_ActivationOp : MoE_Op<"activation", [
+    Pure, AttrSizedOperandSegments, IsolatedFromAbove, SingleBlock]> {
+  let summary = "Applies a scalar function at each row and column";
+  let description = [{
+    The region is a function from f32 values to f32 values, made of `arith` and
+    `math` ops. It runs once for each point of a `[rows, width]` grid. A role
+    says how each input and result maps onto that grid:
+
+    | Role | Shape | As an input | As a result |
+    |---|---|---|---|
+    | `each` | `[rows, width]` | one value | one value |
+    | `pair` | `[rows, 2 * width]` | gate and up | gate and up |
+    | `row` | `[rows]` | the row's value | the sum over the row |
+    | `group` | `[experts, width]` | the group's value in that column | the sum over the group's rows |
+    | `group` | `[experts]` | the group's value | |
+
+    Inputs are widened to f32. Sums are formed in f32, and every result is
+    rounded once. At least one input is `each` or `pair`.
+
+    In a pair the gate is the first half. With `interleave n`, gate and up
+    alternate in blocks of `n` columns, gate first; `n` divides the width.
+
+    With groups, dead rows are skipped and results are zero there. Without,
+    every row is computed, and the `group` role is not available.
+
+    ```mlir
+    %a = moe.activation (pair %h, row %scale) by %groups interleave 32
+        : (tensor<?x512xbf16>, tensor<?xf32>) -> (each tensor<?x256xbf16>) {
+    ^bb0(%gate: f32, %up: f32, %s: f32):
+      %t = math.tanh %gate : f32
+      %product = arith.mulf %t, %up : f32
+      %scaled = arith.mulf %product, %s : f32
+      moe.yield %scaled : f32
+    }
+    ```
+
+    A name in place of the region is shorthand that the parser expands, so no
+    pass ever sees it. The `each` and `pair` inputs are its arguments, and an
+    optional `row` input multiplies its value.
+
+    ```mlir
+    %a = moe.activation clamped_qgeglu<limit = 7.0>(pair %h, row %scale) by %groups
+        : (tensor<?x512xbf16>, tensor<?xf32>) -> tensor<?x256xbf16>
+    ```
+
+    The role `each` may be left out, and so may the parentheses around a single
+    result.
+  }];
+  let arguments = (ins Variadic<MoE_FloatTensor>:$inputs,
+                       Optional<MoE_GroupsType>:$groups,
+                       MoE_RoleArrayAttr:$input_roles,
+                       MoE_RoleArrayAttr:$result_roles,
+                       OptionalAttr<I64Attr>:$interleave);
+  let results = (outs Variadic<MoE_FloatTensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let hasCustomAssemblyFormat = 1;
+  let hasRegionVerifier = 1;
+  let hasCanonicalizer = 1;
+  let extraClassDeclaration = [{
+    Role getInputRole(unsigned index);
+    Role getResultRole(unsigned index);
+
+    /// The number of columns of the grid.
+    int64_t getWidth();
+
+    /// The region's arguments for one input: two for a pair, otherwise one.
+    ::mlir::Block::BlockArgListType getInputArguments(unsigned index);
+
+    /// The yielded values for one result: two for a pair, otherwise one.
+    ::mlir::OperandRange getYieldedValues(unsigned index);
+  }];
+}
+
+def MoE_FusedOp : MoE_Op<"fused", [RecursiveMemoryEffects,
+                                   RecursivelySpeculatable, SingleBlock,
+                                   NoRegionArguments]> {
+  let summary = "Ops that one backend runs together (unstable)";
+  let description = [{
+    Holds the original ops, which use outer values directly. Inlining the region
+    defines the meaning. Every value that is also used outside is a result.
+
+    ```mlir
+    %y = moe.fused "hopper" -> tensor<?x256xbf16> {
+      %h = moe.grouped_linear ...
+      %a = moe.activation ...
+      %out = moe.grouped_linear ...
+      moe.yield %out : tensor<?x256xbf16>
+    }
+    ```
+  }];
+  let arguments = (ins StrAttr:$backend);
+  let results = (outs Variadic<MoE_FloatTensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$backend `->` type($results) attr-dict-with-keyword $region";
+  let hasCanonicalizer = 1;
+}
+
+def MoE_YieldOp : MoE_Op<"yield", [
+    Pure, Terminator, ReturnLike, ParentOneOf<["ActivationOp", "FusedOp"]>]> {
+  let summary = "Returns values from a region";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+  let hasVerifier = 0;
+}
+
+#endif // MOEFUSE_DIALECT_IR_MOEOPS_TD

@@ -1,0 +1,100 @@
+/*===- ABI.h - What compiled code and the runtime agree on --------*- C -*-===*\
+|*                                                                            *|
+|* A function @f compiles, for the CPU and for CUDA alike, to two C symbols:  *|
+|* moefuse_f, a moefuse_rt_entry, and moefuse_f_workspace_size, a             *|
+|* moefuse_rt_workspace_size.                                                 *|
+|*                                                                            *|
+\*===----------------------------------------------------------------------===*/
+
+#ifndef MOEFUSE_RUNTIME_ABI_H
+#define MOEFUSE_RUNTIME_ABI_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define MOEFUSE_EXPORT __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/// A runtime accepts code that was compiled for its version or an earlier one.
+#define MOEFUSE_RT_ABI_VERSION 1
+
+#define MOEFUSE_RT_MAX_RANK 4
+
+/// A workspace's address is a multiple of this many bytes.
+#define MOEFUSE_RT_WORKSPACE_ALIGNMENT 256
+
+/// Functions return one of these. moefuse_rt_last_error says more.
+enum {
+  MOEFUSE_RT_OK = 0,
+  /// An argument is wrong, or bad group sizes were found.
+  MOEFUSE_RT_INVALID_ARGUMENT = 1,
+  /// The driver, NVRTC or a suitable device is missing.
+  MOEFUSE_RT_UNAVAILABLE = 2,
+  /// The driver or a compiler reported a failure.
+  MOEFUSE_RT_FAILED = 3
+};
+
+/// A view of memory that the caller owns. Strides count elements, and the last
+/// one is 1. Entries past the tensor's rank are ignored.
+///
+/// A `!moe.groups<n>` value is a contiguous int32 tensor of shape [n + 1, 2]:
+/// the start and length of each group, then those of the dead rows.
+typedef struct moefuse_rt_tensor {
+  void *data;
+  int64_t sizes[MOEFUSE_RT_MAX_RANK];
+  int64_t strides[MOEFUSE_RT_MAX_RANK];
+} moefuse_rt_tensor;
+
+/// Runs a function. `tensors` holds its arguments, then its results. `stream`
+/// is a CUstream of the current context, and is ignored on the CPU.
+typedef int32_t (*moefuse_rt_entry)(const moefuse_rt_tensor *tensors,
+                                    void *workspace, void *stream);
+
+/// The bytes of workspace that a call needs. Reads only the arguments' sizes.
+typedef int64_t (*moefuse_rt_workspace_size)(const moefuse_rt_tensor *tensors);
+
+MOEFUSE_EXPORT int32_t moefuse_rt_abi_version(void);
+
+/// The message of this thread's latest failure, valid until its next one.
+MOEFUSE_EXPORT const char *moefuse_rt_last_error(void);
+
+/// Returns MOEFUSE_RT_INVALID_ARGUMENT, once, if a kernel that has finished
+/// found bad group sizes. Does not synchronize. Every call that computes groups
+/// on a GPU begins with this check.
+MOEFUSE_EXPORT int32_t moefuse_rt_check_deferred(void);
+
+/*===-- Called by compiled code -------------------------------------------===*/
+
+/// One kernel. Compiled code holds it in a writable global.
+typedef struct moefuse_rt_kernel {
+  /// The version that the code was compiled for.
+  int32_t abi_version;
+  /// A printed KernelSpec.
+  const char *spec;
+  /// The CUDA statements of the activation's region, or "".
+  const char *region;
+  /// Null at first. The runtime keeps the loaded kernel here.
+  void *state;
+} moefuse_rt_kernel;
+
+/// Enqueues a kernel on `rows` rows, compiling and loading it on first use.
+/// KernelSpec gives the order of the operands and the size of `scratch`.
+MOEFUSE_EXPORT int32_t moefuse_rt_launch(moefuse_rt_kernel *kernel,
+                                         const moefuse_rt_tensor *operands,
+                                         int64_t rows, void *scratch,
+                                         void *stream);
+
+/// Fills a groups value from `count` sizes, or cumulative ends, in host memory.
+/// On a bad size it leaves every group empty and fails.
+MOEFUSE_EXPORT int32_t moefuse_rt_host_groups(const int64_t *source,
+                                              int64_t count, int32_t are_ends,
+                                              int64_t rows, int32_t *spans);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif // MOEFUSE_RUNTIME_ABI_H

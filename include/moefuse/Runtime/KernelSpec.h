@@ -1,0 +1,136 @@
+//===- KernelSpec.h - Describes one kernel to the runtime -------*- C++ -*-===//
+//
+// The compiler fills a KernelSpec and prints it into the program; the runtime
+// parses it and specializes the hand-written kernels on it. The kernels' limits
+// live here too, so that legality and launch cannot disagree. This header needs
+// neither MLIR nor CUDA.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef MOEFUSE_RUNTIME_KERNELSPEC_H
+#define MOEFUSE_RUNTIME_KERNELSPEC_H
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace moefuse {
+
+/// TMA and vector accesses need addresses and strides of this many bytes.
+constexpr int64_t kAccessAlignment = 16;
+/// Inputs of one activation, and likewise its results.
+constexpr int64_t kMaxPorts = 8;
+constexpr int64_t kMaxGroups = 1 << 16;
+constexpr int64_t kMaxFeatures = 1 << 20;
+constexpr int64_t kMaxRows = 1 << 30;
+
+enum class DataType : uint8_t { BF16, F16, F32, I32, I64 };
+int64_t getByteWidth(DataType type);
+
+/// How a tensor maps onto the [rows, width] grid: the roles of moe.activation,
+/// with `group` split by rank into [groups] and [groups, width].
+enum class PortRole : uint8_t { Each, Pair, Row, Group, GroupColumn };
+
+/// An input or a result of an activation's region.
+struct Port {
+  PortRole role;
+  DataType type;
+};
+
+/// The kernels, each with the order of its operands. Brackets mark those that
+/// depend on the spec.
+enum class KernelKind : uint8_t {
+  /// source, groups.
+  Groups,
+  /// [groups], inputs, results. Results are Each, Pair or Row.
+  Activation,
+  /// groups, inputs, results. Every result is a GroupColumn sum.
+  GroupSum,
+  /// groups, input; for each product its weight, [bias], [bias scale] and
+  /// [kept product]; the inputs that no product supplies; results.
+  Linear,
+};
+
+/// One grouped linear within a Linear kernel. It supplies one input of the
+/// region, rounded to the kernel's type: product i is input i.
+struct Product {
+  bool hasBias = false;
+  std::optional<DataType> biasScale;
+  /// Whether the product itself is written to memory.
+  bool isKept = false;
+};
+
+/// How a Linear kernel divides its work.
+struct Tiling {
+  /// Rows and accumulator columns of a tile.
+  int64_t rows = 0, columns = 0;
+  /// Whether the two consumer warpgroups take whole tiles in turn, instead of
+  /// halving each tile's rows.
+  bool pingPong = false;
+  /// Thread blocks that share operand loads: 1 or 2.
+  int64_t cluster = 1;
+
+  /// Prints as "128x256-cooperative-2" or "128x128-pingpong-1".
+  std::string str() const;
+  static std::optional<Tiling> parse(std::string_view text);
+};
+
+struct KernelSpec {
+  KernelKind kind = KernelKind::Activation;
+  /// As NVRTC spells it, such as "sm_90a".
+  std::string arch;
+  /// The number of groups; 0 for an activation without them.
+  int64_t groups = 0;
+  /// Of a Linear's matrices, or of the source of Groups.
+  DataType type = DataType::BF16;
+  /// Whether the source of Groups holds cumulative ends.
+  bool sourceHasEnds = false;
+
+  /// The region's grid and signature. A Linear without an activation has one
+  /// kept product, the one Each input that it supplies, and no results.
+  int64_t width = 0;
+  /// The block size of pairs; 0 for halves.
+  int64_t interleave = 0;
+  std::vector<Port> inputs, results;
+  /// Whether the region uses precise functions or hardware approximations.
+  bool preciseMath = false;
+
+  /// A Linear's input features.
+  int64_t depth = 0;
+  /// Whether its weights are [groups, depth, out].
+  bool transposed = false;
+  /// One product, Each or Pair, or two Each products of the same input.
+  std::vector<Product> products;
+  Tiling tiling;
+
+  /// Prints as space-separated key=value fields.
+  std::string str() const;
+  /// On failure sets `error`.
+  static std::optional<KernelSpec> parse(std::string_view text,
+                                         std::string &error);
+
+  /// A launch needs `fixed + rows * perRow` bytes of scratch, aligned like a
+  /// workspace. Its contents matter neither before nor after the launch.
+  struct Scratch {
+    int64_t fixed = 0, perRow = 0;
+  };
+  Scratch getScratch() const;
+};
+
+/// Why no kernel implements `spec`, with the values at fault, or nothing if one
+/// does. A Linear's tiling is checked only if it is set.
+std::optional<std::string> findLimitViolation(const KernelSpec &spec,
+                                              int64_t sharedMemory);
+
+/// The tiling expected to be fastest for a Linear within the limits. It depends
+/// on feature sizes and the epilogue alone, never on the row count.
+Tiling chooseTiling(const KernelSpec &spec, int64_t sharedMemory);
+
+/// Every tiling that chooseTiling may return.
+const std::vector<Tiling> &getTilings();
+
+} // namespace moefuse
+
+#endif // MOEFUSE_RUNTIME_KERNELSPEC_H
