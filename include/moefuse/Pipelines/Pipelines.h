@@ -1,0 +1,70 @@
+//===- Pipelines.h - moe-to-cpu and moe-to-cuda -----------------*- C++ -*-===//
+
+#ifndef MOEFUSE_PIPELINES_PIPELINES_H
+#define MOEFUSE_PIPELINES_PIPELINES_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Pass/PassOptions.h"
+
+#include <string>
+#include <vector>
+
+namespace mlir {
+class DialectRegistry;
+class OpPassManager;
+} // namespace mlir
+
+namespace mlir::moe {
+
+/// Adds every dialect, extension and external model that the pipelines need.
+void registerMoEDialects(DialectRegistry &registry);
+
+/// Registers moefuse's passes and pipelines, and none of upstream's. Later
+/// calls do nothing.
+void registerMoEPasses();
+
+/// The flags of moe-to-cuda. The builders below also take `target=cpu`, and
+/// then add up to moe-to-cpu. The passes report bad values when they run.
+struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
+  Option<std::string> target{
+      *this, "target",
+      llvm::cl::desc("The device, such as sm_90a (default: the module's "
+                     "moe.target)")};
+  Option<std::string> backend{*this, "backend",
+                              llvm::cl::desc("auto or hopper"),
+                              llvm::cl::init("auto")};
+  Option<bool> strict{
+      *this, "strict",
+      llvm::cl::desc("Make a window that does not fuse whole an error"),
+      llvm::cl::init(false)};
+  Option<bool> preciseMath{
+      *this, "precise-math",
+      llvm::cl::desc("Never use hardware approximations in activations"),
+      llvm::cl::init(false)};
+  Option<std::string> tiling{
+      *this, "tiling",
+      llvm::cl::desc("Force a tiling, as in 128x256-cooperative-2 (unstable)")};
+  Option<bool> fuse{*this, "fuse",
+                    llvm::cl::desc("Whether to fuse at all (unstable)"),
+                    llvm::cl::init(true)};
+};
+
+/// A whole pipeline is these three stages in order, each on a builtin.module.
+///
+/// Inlines calls, simplifies and fuses. Functions keep their tensor signatures.
+void buildFusionStage(OpPassManager &pm, const PipelineOptions &options);
+/// Decides the kernels, which `getKernels` then lists. The CPU has none.
+void buildKernelStage(OpPassManager &pm, const PipelineOptions &options);
+/// Lowers to the LLVM dialect and the symbols of Runtime/ABI.h.
+void buildLLVMStage(OpPassManager &pm, const PipelineOptions &options);
+
+struct KernelInfo {
+  std::string name, spec, region;
+};
+
+/// The kernels of a module between the last two stages.
+std::vector<KernelInfo> getKernels(ModuleOp module);
+
+} // namespace mlir::moe
+
+#endif // MOEFUSE_PIPELINES_PIPELINES_H
