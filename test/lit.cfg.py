@@ -1,0 +1,66 @@
+"""Configures lit. Needs no CMake tree: `--param name=value` says where things are.
+
+build       the build directory, which also takes the tests' output (default: build)
+tools       the directory of moe-opt and moe-run (default: <build>/bin)
+llvm_tools  the directory of FileCheck, not, split-file and mlir-opt
+"""
+
+import ctypes
+import os
+import sys
+from pathlib import Path
+
+import lit.formats
+
+
+def has_hopper() -> bool:
+    """Whether CUDA device 0 has compute capability 9.x."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    major = ctypes.c_int()
+    compute_capability_major = 75
+    return (
+        driver.cuInit(0) == 0
+        and driver.cuDeviceGetAttribute(ctypes.byref(major), compute_capability_major, 0) == 0
+        and major.value == 9
+    )
+
+
+def directory(parameter: str, default: Path) -> Path:
+    return Path(lit_config.params.get(parameter, default)).resolve()
+
+
+root = Path(__file__).resolve().parent.parent
+build = directory("build", root / "build")
+tools = directory("tools", build / "bin")
+llvm_tools = directory("llvm_tools", Path("/usr/lib/llvm-22/bin"))
+plugin = build / "lib" / "MoEFusePlugin.so"
+
+config.name = "moefuse"
+config.test_format = lit.formats.ShTest()
+config.suffixes = [".mlir", ".test"]
+config.excludes = ["python", "Inputs"]
+config.test_source_root = str(root / "test")
+config.test_exec_root = str(build / "test")
+
+config.environment.update(
+    (name, value)
+    for name, value in os.environ.items()
+    if name.startswith(("MOEFUSE_", "CUDA_")) or name == "HOME"
+)
+config.environment["PATH"] = os.pathsep.join([str(tools), str(llvm_tools), os.environ["PATH"]])
+config.environment.setdefault("MOEFUSE_CACHE_DIR", str(build / "test" / "kernel-cache"))
+
+config.substitutions += [
+    ("%examples", str(root / "examples")),
+    ("%plugin", str(plugin)),
+    ("%python", sys.executable),
+]
+
+if has_hopper():
+    config.available_features.add("gpu")
+# A wheel has no plugin.
+if "tools" not in lit_config.params or plugin.exists():
+    config.available_features.add("plugin")
