@@ -1,6 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
 project(MoEFuse VERSION 0.1.0 LANGUAGES C CXX)
 
+option(MOEFUSE_STATIC_MLIR
+  "Link MLIR's archives into libmoefuse.so, for a relocatable install" OFF)
+
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -9,9 +12,13 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(MoEFuseLibraries)
+include(MoEFuseBinaries)
 
 add_subdirectory(include/moefuse)
 add_subdirectory(lib)
+add_subdirectory(tools)
+add_subdirectory(test)
