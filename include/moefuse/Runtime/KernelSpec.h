@@ -28,6 +28,7 @@ constexpr int64_t kMaxRows = 1 << 30;
 
 enum class DataType : uint8_t { BF16, F16, F32, I32, I64 };
 int64_t getByteWidth(DataType type);
+std::string getName(DataType type);
 
 /// How a tensor maps onto the [rows, width] grid: the roles of moe.activation,
 /// with `group` split by rank into [groups] and [groups, width].

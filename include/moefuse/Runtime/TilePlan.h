@@ -1,0 +1,47 @@
+//===- TilePlan.h - What follows from a GEMM's tiling -----------*- C++ -*-===//
+
+#ifndef MOEFUSE_RUNTIME_TILEPLAN_H
+#define MOEFUSE_RUNTIME_TILEPLAN_H
+
+#include "moefuse/Runtime/KernelSpec.h"
+
+namespace moefuse {
+
+/// The shared memory that an sm_90a thread block may use.
+constexpr int64_t kHopperSharedMemory = 232448;
+/// Operands move in square boxes with this many 16-bit elements on a side.
+constexpr int64_t kBoxExtent = 64;
+/// Region arguments plus yielded values in a GEMM's epilogue.
+constexpr int64_t kMaxEpilogueSlots = 16;
+
+constexpr int64_t divideCeil(int64_t value, int64_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+/// The region arguments, or yielded values, that `ports` stand for.
+int64_t countSlots(const std::vector<Port> &ports);
+
+/// The sizes that the limits, the launch and the kernel all derive from a
+/// GEMM's spec and tiling.
+struct TilePlan {
+  TilePlan(const KernelSpec &spec, const Tiling &tiling, int64_t sharedMemory);
+
+  /// Accumulator columns for each column of the activation: 2 if the GEMM
+  /// yields gate and up, otherwise 1.
+  int64_t planes;
+  int64_t columnTiles;
+  /// Full-width values that the epilogue reads from memory.
+  int64_t stagedInputs;
+  int64_t rowSums;
+  /// The depth of the operand ring, and the shared memory used in all.
+  int64_t stages, sharedBytes;
+};
+
+/// Why `tiling` cannot run `spec`, or nothing if it can.
+std::optional<std::string> findTilingViolation(const KernelSpec &spec,
+                                               const Tiling &tiling,
+                                               int64_t sharedMemory);
+
+} // namespace moefuse
+
+#endif // MOEFUSE_RUNTIME_TILEPLAN_H

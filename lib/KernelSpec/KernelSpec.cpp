@@ -1,0 +1,197 @@
+//===- KernelSpec.cpp - Prints and parses kernel specs --------------------===//
+
+#include "moefuse/Runtime/KernelSpec.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+using namespace moefuse;
+
+namespace {
+
+template <size_t N>
+using Names = std::array<std::string_view, N>;
+
+constexpr Names<5> kTypeNames = {"bf16", "f16", "f32", "i32", "i64"};
+constexpr Names<5> kRoleNames = {"each", "pair", "row", "group", "column"};
+constexpr Names<4> kKindNames = {"groups", "activation", "group_sum", "linear"};
+constexpr Names<2> kScheduleNames = {"cooperative", "pingpong"};
+constexpr Names<2> kFlagNames = {"false", "true"};
+
+constexpr const auto &getNames(DataType) { return kTypeNames; }
+constexpr const auto &getNames(PortRole) { return kRoleNames; }
+constexpr const auto &getNames(KernelKind) { return kKindNames; }
+constexpr const auto &getNames(bool) { return kFlagNames; }
+
+/// Removes the text up to `separator`, and the separator, from `text`.
+std::string_view takeUntil(std::string_view &text, char separator) {
+  std::string_view head = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(head.size() + 1, text.size()));
+  return head;
+}
+
+template <typename T, size_t N>
+bool readName(std::string_view text, const Names<N> &names, T &value) {
+  auto found = std::find(names.begin(), names.end(), text);
+  if (found == names.end())
+    return false;
+  value = static_cast<T>(found - names.begin());
+  return true;
+}
+
+// Each type of field has a `print` and a `read`.
+
+template <typename T, typename = decltype(getNames(T()))>
+std::string print(T value) {
+  return std::string(getNames(value)[static_cast<size_t>(value)]);
+}
+template <typename T, typename = decltype(getNames(T()))>
+bool read(std::string_view text, T &value) {
+  return readName(text, getNames(value), value);
+}
+
+std::string print(int64_t value) { return std::to_string(value); }
+bool read(std::string_view text, int64_t &value) {
+  const char *end = text.data() + text.size();
+  auto result = std::from_chars(text.data(), end, value);
+  return result.ec == std::errc() && result.ptr == end && value >= 0;
+}
+
+std::string print(const std::string &word) { return word; }
+bool read(std::string_view text, std::string &word) {
+  word = text;
+  return text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") ==
+         std::string_view::npos;
+}
+
+std::string print(const Tiling &tiling) { return tiling.str(); }
+bool read(std::string_view text, Tiling &tiling) {
+  std::optional<Tiling> parsed = Tiling::parse(text);
+  tiling = parsed.value_or(Tiling());
+  return parsed.has_value();
+}
+
+std::string print(const Port &port) {
+  return print(port.role) + ":" + print(port.type);
+}
+bool read(std::string_view text, Port &port) {
+  return read(takeUntil(text, ':'), port.role) && read(text, port.type);
+}
+
+/// As in "xw", or "xw+bias*f32+kept".
+std::string print(const Product &product) {
+  std::string text = "xw";
+  if (product.hasBias)
+    text += "+bias";
+  if (product.biasScale)
+    text += "*" + print(*product.biasScale);
+  return product.isKept ? text + "+kept" : text;
+}
+bool read(std::string_view text, Product &product) {
+  if (takeUntil(text, '+') != "xw")
+    return false;
+  while (!text.empty()) {
+    std::string_view term = takeUntil(text, '+');
+    if (term == "kept") {
+      product.isKept = true;
+      continue;
+    }
+    product.hasBias = takeUntil(term, '*') == "bias";
+    if (!product.hasBias ||
+        (!term.empty() && !read(term, product.biasScale.emplace())))
+      return false;
+  }
+  return true;
+}
+
+template <typename T>
+std::string print(const std::vector<T> &items) {
+  std::string text;
+  for (const T &item : items)
+    text += (text.empty() ? "" : ",") + print(item);
+  return text;
+}
+template <typename T>
+bool read(std::string_view text, std::vector<T> &items) {
+  while (!text.empty())
+    if (!read(takeUntil(text, ','), items.emplace_back()))
+      return false;
+  return true;
+}
+
+/// Calls `visit(key, member)` for each field, in printed order.
+template <typename Visit>
+void forEachField(Visit visit) {
+  visit("kind", &KernelSpec::kind);
+  visit("arch", &KernelSpec::arch);
+  visit("groups", &KernelSpec::groups);
+  visit("type", &KernelSpec::type);
+  visit("ends", &KernelSpec::sourceHasEnds);
+  visit("depth", &KernelSpec::depth);
+  visit("width", &KernelSpec::width);
+  visit("transposed", &KernelSpec::transposed);
+  visit("products", &KernelSpec::products);
+  visit("inputs", &KernelSpec::inputs);
+  visit("results", &KernelSpec::results);
+  visit("interleave", &KernelSpec::interleave);
+  visit("precise", &KernelSpec::preciseMath);
+  visit("tiling", &KernelSpec::tiling);
+}
+
+} // namespace
+
+int64_t moefuse::getByteWidth(DataType type) {
+  if (type == DataType::I64)
+    return 8;
+  return type == DataType::F32 || type == DataType::I32 ? 4 : 2;
+}
+
+std::string moefuse::getName(DataType type) { return print(type); }
+
+std::string Tiling::str() const {
+  return print(rows) + "x" + print(columns) + "-" +
+         std::string(kScheduleNames[pingPong]) + "-" + print(cluster);
+}
+
+std::optional<Tiling> Tiling::parse(std::string_view text) {
+  Tiling tiling;
+  if (read(takeUntil(text, 'x'), tiling.rows) &&
+      read(takeUntil(text, '-'), tiling.columns) &&
+      readName(takeUntil(text, '-'), kScheduleNames, tiling.pingPong) &&
+      read(text, tiling.cluster) && tiling.rows > 0)
+    return tiling;
+  return std::nullopt;
+}
+
+std::string KernelSpec::str() const {
+  const KernelSpec defaults;
+  std::string text;
+  forEachField([&](std::string_view key, auto member) {
+    std::string value = print(this->*member);
+    bool isEssential =
+        key == "kind" || (key == "type" && kind == KernelKind::Linear);
+    if (isEssential || value != print(defaults.*member))
+      text += (text.empty() ? "" : " ") + std::string(key) + "=" + value;
+  });
+  return text;
+}
+
+std::optional<KernelSpec> KernelSpec::parse(std::string_view text,
+                                            std::string &error) {
+  KernelSpec spec;
+  while (!text.empty()) {
+    std::string_view field = takeUntil(text, ' '), value = field;
+    std::string_view key = takeUntil(value, '=');
+    bool isValid = false;
+    forEachField([&](std::string_view name, auto member) {
+      if (name == key)
+        isValid = read(value, spec.*member);
+    });
+    if (!isValid) {
+      error = "invalid field '" + std::string(field) + "' in a kernel spec";
+      return std::nullopt;
+    }
+  }
+  return spec;
+}

@@ -1,0 +1,143 @@
+//===- Limits.cpp - What the kernels can and cannot do --------------------===//
+
+#include "moefuse/Runtime/TilePlan.h"
+
+using namespace moefuse;
+using std::to_string;
+
+using Violation = std::optional<std::string>;
+
+static Violation checkRange(const std::string &what, int64_t value,
+                            int64_t least, int64_t most) {
+  if (value >= least && value <= most)
+    return std::nullopt;
+  return what + " must be between " + to_string(least) + " and " +
+         to_string(most) + ", got " + to_string(value);
+}
+
+static bool isInteger(DataType type) {
+  return type == DataType::I32 || type == DataType::I64;
+}
+
+static bool isFullWidth(const Port &port) {
+  return port.role == PortRole::Each || port.role == PortRole::Pair;
+}
+
+static std::vector<Port> getAllPorts(const KernelSpec &spec) {
+  std::vector<Port> ports = spec.inputs;
+  ports.insert(ports.end(), spec.results.begin(), spec.results.end());
+  return ports;
+}
+
+static Violation checkRegion(const KernelSpec &spec) {
+  if (auto violation = checkRange("the width", spec.width, 1, kMaxFeatures))
+    return violation;
+  if (auto violation = checkRange("the activation's input count",
+                                  spec.inputs.size(), 1, kMaxPorts))
+    return violation;
+  if (auto violation =
+          checkRange("the activation's result count", spec.results.size(),
+                     spec.kind != KernelKind::Linear, kMaxPorts))
+    return violation;
+  if (spec.interleave != 0 && spec.width % spec.interleave != 0)
+    return "interleave " + to_string(spec.interleave) +
+           " does not divide the width " + to_string(spec.width);
+
+  for (const Port &port : getAllPorts(spec)) {
+    if (isInteger(port.type))
+      return "an activation takes floats, got " + getName(port.type);
+    if (spec.groups == 0 && !isFullWidth(port) && port.role != PortRole::Row)
+      return "a value for each group needs groups";
+  }
+  for (const Port &port : spec.results) {
+    bool isGroupSum = port.role == PortRole::GroupColumn;
+    if (port.role == PortRole::Group)
+      return "no kernel sums a whole group into one value";
+    if (isGroupSum != (spec.kind == KernelKind::GroupSum))
+      return "sums over a group's rows need a kernel of their own";
+  }
+  return std::nullopt;
+}
+
+static Violation checkProducts(const KernelSpec &spec) {
+  if (auto violation = checkRange("the number of linears", spec.products.size(),
+                                  1, spec.inputs.size() > 1 ? 2 : 1))
+    return violation;
+  for (size_t i = 0; i < spec.products.size(); ++i) {
+    const Product &product = spec.products[i];
+    if (!isFullWidth(spec.inputs[i]))
+      return "a linear must supply an 'each' or 'pair' input";
+    if (spec.products.size() == 2 && spec.inputs[i].role == PortRole::Pair)
+      return "two linears must each supply an 'each' input, not a pair";
+    if (product.biasScale &&
+        (!product.hasBias || isInteger(*product.biasScale)))
+      return "a bias scale must be a float and needs a bias";
+  }
+  return std::nullopt;
+}
+
+static Violation checkEpilogue(const KernelSpec &spec) {
+  for (const Port &port : getAllPorts(spec)) {
+    if (port.role == PortRole::GroupColumn)
+      return "a GEMM's epilogue takes no [experts, width] input";
+    if (isFullWidth(port) && port.type != spec.type)
+      return "the activation's matrices must be " + getName(spec.type) +
+             " like the linear's, got " + getName(port.type);
+    // Blocks either tile a box or are made of boxes.
+    if (port.role == PortRole::Pair && spec.interleave % kBoxExtent != 0 &&
+        kBoxExtent % spec.interleave != 0)
+      return "interleave must be a power of two or a multiple of " +
+             to_string(kBoxExtent) + ", got " + to_string(spec.interleave);
+  }
+  return checkRange("the number of values that enter and leave the region",
+                    countSlots(getAllPorts(spec)), 1, kMaxEpilogueSlots);
+}
+
+static Violation checkAlignment(const std::string &what, int64_t features,
+                                DataType type) {
+  int64_t multiple = kAccessAlignment / getByteWidth(type);
+  if (features % multiple == 0)
+    return std::nullopt;
+  return what + " must be a multiple of " + to_string(multiple) +
+         " for TMA, got " + to_string(features);
+}
+
+static Violation checkLinear(const KernelSpec &spec, int64_t sharedMemory) {
+  if (spec.arch != "sm_90a")
+    return "the GEMM kernels need sm_90a, got " + spec.arch;
+  if (spec.type != DataType::BF16 && spec.type != DataType::F16)
+    return "the tensor cores take bf16 or f16, got " + getName(spec.type);
+  if (auto violation =
+          checkRange("the input width", spec.depth, 1, kMaxFeatures))
+    return violation;
+  if (auto violation = checkAlignment("the input width", spec.depth, spec.type))
+    return violation;
+  if (auto violation =
+          checkAlignment("the output width", spec.width, spec.type))
+    return violation;
+  if (auto violation = checkProducts(spec))
+    return violation;
+  if (auto violation = checkEpilogue(spec))
+    return violation;
+  return findTilingViolation(
+      spec, spec.tiling.rows ? spec.tiling : chooseTiling(spec, sharedMemory),
+      sharedMemory);
+}
+
+Violation moefuse::findLimitViolation(const KernelSpec &spec,
+                                      int64_t sharedMemory) {
+  if (auto violation =
+          checkRange("the number of groups", spec.groups,
+                     spec.kind != KernelKind::Activation, kMaxGroups))
+    return violation;
+  if (spec.kind == KernelKind::Groups) {
+    if (!isInteger(spec.type))
+      return "group sizes must be i32 or i64, got " + getName(spec.type);
+    return std::nullopt;
+  }
+  if (auto violation = checkRegion(spec))
+    return violation;
+  if (spec.kind == KernelKind::Linear)
+    return checkLinear(spec, sharedMemory);
+  return std::nullopt;
+}

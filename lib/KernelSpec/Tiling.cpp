@@ -1,0 +1,100 @@
+//===- Tiling.cpp - Chooses a GEMM's tiling and sizes its buffers ---------===//
+
+#include "moefuse/Runtime/ABI.h"
+#include "moefuse/Runtime/TilePlan.h"
+
+#include <algorithm>
+
+using namespace moefuse;
+using std::to_string;
+
+/// A row of a box, in bytes.
+static constexpr int64_t kRowBytes = kBoxExtent * 2;
+/// Two 16-row output buffers for each of 8 warps, then the barriers.
+static constexpr int64_t kFixedSharedBytes = 2 * 16 * 8 * kRowBytes + 512;
+static constexpr int64_t kMinStages = 3, kMaxStages = 8;
+
+int64_t moefuse::countSlots(const std::vector<Port> &ports) {
+  int64_t slots = 0;
+  for (const Port &port : ports)
+    slots += port.role == PortRole::Pair ? 2 : 1;
+  return slots;
+}
+
+TilePlan::TilePlan(const KernelSpec &spec, const Tiling &tiling,
+                   int64_t sharedMemory) {
+  planes = stagedInputs = rowSums = 0;
+  for (size_t i = 0; i < spec.inputs.size(); ++i) {
+    PortRole role = spec.inputs[i].role;
+    if (role == PortRole::Each || role == PortRole::Pair)
+      (i < spec.products.size() ? planes : stagedInputs) +=
+          role == PortRole::Pair ? 2 : 1;
+  }
+  for (const Port &port : spec.results)
+    rowSums += port.role == PortRole::Row;
+  columnTiles = divideCeil(spec.width * planes, tiling.columns);
+
+  int64_t stageBytes = (tiling.rows + tiling.columns) * kRowBytes;
+  stages =
+      std::min((sharedMemory - kFixedSharedBytes) / stageBytes, kMaxStages);
+  sharedBytes = stages * stageBytes + kFixedSharedBytes;
+}
+
+std::optional<std::string> moefuse::findTilingViolation(const KernelSpec &spec,
+                                                        const Tiling &tiling,
+                                                        int64_t sharedMemory) {
+  std::string name = "tiling " + tiling.str();
+  int64_t groupRows = tiling.pingPong ? tiling.rows : tiling.rows / 2;
+  if (tiling.rows % kBoxExtent != 0 || (groupRows != 64 && groupRows != 128) ||
+      tiling.columns % kBoxExtent != 0 || tiling.columns < kBoxExtent ||
+      tiling.columns > 256 || groupRows * tiling.columns > 128 * 192 ||
+      (tiling.cluster != 1 && tiling.cluster != 2))
+    return name + " does not exist";
+
+  TilePlan plan(spec, tiling, sharedMemory);
+  if (tiling.columns % (plan.planes * kBoxExtent) != 0)
+    return name + " cannot hold gate and up side by side";
+  // Ping-pong holds all of a tile's staged inputs beside two operand stages.
+  int64_t chunks = tiling.columns / (plan.planes * kBoxExtent);
+  int64_t stages =
+      tiling.pingPong && plan.stagedInputs ? chunks + 2 : kMinStages;
+  if (plan.stages < stages)
+    return name + " needs " + to_string(stages) + " stages, but " +
+           to_string(sharedMemory) + " bytes of shared memory hold " +
+           to_string(std::max<int64_t>(plan.stages, 0));
+  int64_t capacity = (tiling.rows + tiling.columns) / tiling.rows;
+  if (plan.stagedInputs > capacity)
+    return name + " lets the epilogue read " + to_string(capacity) +
+           " more matrices (a pair counts as two), got " +
+           to_string(plan.stagedInputs);
+  return std::nullopt;
+}
+
+const std::vector<Tiling> &moefuse::getTilings() {
+  static const std::vector<Tiling> tilings = {{128, 256, false, 1},
+                                              {128, 256, false, 2},
+                                              {128, 128, true, 1},
+                                              {128, 128, true, 2}};
+  return tilings;
+}
+
+Tiling moefuse::chooseTiling(const KernelSpec &spec, int64_t sharedMemory) {
+  Tiling wide{128, 256, false, 2}, pingPong{128, 128, true, 2};
+  TilePlan plan(spec, wide, sharedMemory);
+  bool prefersPingPong = spec.width * plan.planes <= pingPong.columns ||
+                         (plan.stagedInputs > 0 && spec.depth <= 4096);
+  if (prefersPingPong && !findTilingViolation(spec, pingPong, sharedMemory))
+    return pingPong;
+  return wide;
+}
+
+KernelSpec::Scratch KernelSpec::getScratch() const {
+  if (kind != KernelKind::Linear)
+    return {};
+  // The tile counter, then each column tile's share of each row sum.
+  TilePlan plan(*this,
+                tiling.rows ? tiling : chooseTiling(*this, kHopperSharedMemory),
+                kHopperSharedMemory);
+  return {MOEFUSE_RT_WORKSPACE_ALIGNMENT,
+          plan.rowSums * plan.columnTiles * getByteWidth(DataType::F32)};
+}
