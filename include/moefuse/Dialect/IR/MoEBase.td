@@ -17,9 +17,14 @@ def MoE_Dialect : Dialect {
     tensors used with one groups value have the same row count. Rows past the
     last group are *dead*: they may hold anything, they affect nothing, and
     results are zero there.
+
+    Tensors hold bf16, f16 or f32, have no encoding, and have positive extents
+    apart from the row count. The tensors of one op spell their row count alike:
+    all `?`, or all the same number.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect",
                            "::mlir::math::MathDialect"];
+  let hasOperationAttrVerify = 1;
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
 }
@@ -27,6 +32,9 @@ def MoE_Dialect : Dialect {
 def MoE_GroupsType : TypeDef<MoE_Dialect, "Groups"> {
   let mnemonic = "groups";
   let summary = "A start and a length for each group of rows";
+  let description = [{
+    `!moe.groups<8>` divides rows into 8 groups. The count is at least 1.
+  }];
   let parameters = (ins "int64_t":$count);
   let assemblyFormat = "`<` $count `>`";
   let genVerifyDecl = 1;

@@ -28,6 +28,10 @@ def MoE_GroupsOp : MoE_Op<"groups", [Pure]> {
     %groups = moe.groups sizes %sizes : tensor<4xi64>
     %same = moe.groups ends %ends : tensor<4xi32>
     ```
+
+    Constraints:
+
+    - (C1) `source` is `[count]`, for a result of type `!moe.groups<count>`.
   }];
   let arguments = (ins MoE_GroupsEncodingAttr:$encoding,
                        RankedTensorOf<[I32, I64]>:$source);
@@ -45,10 +49,8 @@ def MoE_GroupedLinearOp
     result[r] = input[r] · weight[e]ᵀ + bias_scale[r] * bias[e]
     ```
 
-    The sum is formed in f32 and rounded once. `input` is `[rows, in]` and
-    `weight` is `[experts, out, in]`, or `[experts, in, out]` when `transposed`.
-    `bias` is `[experts, out]`. These three and the result have one element
-    type. `bias_scale` is `[rows]`, of any float type, and is used as f32.
+    The sum is formed in f32 and rounded once. `bias_scale` may have any float
+    type, and is used as f32.
 
     ```mlir
     %h = moe.grouped_linear %x, %w1 by %groups bias %b1
@@ -57,6 +59,16 @@ def MoE_GroupedLinearOp
         bias %b2 scaled_by %scale : tensor<?xf32>
         : tensor<?x256xbf16>, tensor<4x256x128xbf16> -> tensor<?x128xbf16>
     ```
+
+    Constraints:
+
+    - (C1) `input` is `[rows, in]`.
+    - (C2) `weight` is `[experts, out, in]`, or `[experts, in, out]` when
+      `transposed`, with one expert for each group.
+    - (C3) The result is `[rows, out]`.
+    - (C4) `bias` is `[experts, out]`.
+    - (C5) `bias_scale` is `[rows]`, and comes with a `bias`.
+    - (C6) `input`, `weight`, `bias` and the result have one element type.
   }];
   let arguments = (ins MoE_FloatTensor:$input, MoE_FloatTensor:$weight,
                        MoE_GroupsType:$groups, Optional<MoE_FloatTensor>:$bias,
@@ -64,15 +76,19 @@ def MoE_GroupedLinearOp
                        UnitAttr:$transposed);
   let results = (outs MoE_FloatTensor:$result);
   let hasCustomAssemblyFormat = 1;
-  let hasCanonicalizer = 1;
   let extraClassDeclaration = [{
     int64_t getInFeatures() { return getInput().getType().getDimSize(1); }
     int64_t getOutFeatures() { return getType().getDimSize(1); }
+
+    /// Whether the operand is a tensor whose first extent is the row count.
+    bool isPerRow(::mlir::OpOperand &operand);
   }];
 }
 
 def MoE_ActivationOp : MoE_Op<"activation", [
-    Pure, AttrSizedOperandSegments, IsolatedFromAbove, SingleBlock]> {
+    Pure, AttrSizedOperandSegments, IsolatedFromAbove, SingleBlock,
+    DeclareOpInterfaceMethods<OpAsmOpInterface,
+                              ["getAsmBlockArgumentNames"]>]> {
   let summary = "Applies a scalar function at each row and column";
   let description = [{
     The region is a function from f32 values to f32 values, made of `arith` and
@@ -88,16 +104,18 @@ def MoE_ActivationOp : MoE_Op<"activation", [
     | `group` | `[experts]` | the group's value | |
 
     Inputs are widened to f32. Sums are formed in f32, and every result is
-    rounded once. At least one input is `each` or `pair`.
+    rounded once.
 
     In a pair the gate is the first half. With `interleave n`, gate and up
-    alternate in blocks of `n` columns, gate first; `n` divides the width.
+    alternate in blocks of `n` columns, gate first.
 
     With groups, dead rows are skipped and results are zero there. Without,
-    every row is computed, and the `group` role is not available.
+    every row is computed, until canonicalization finds that all users have the
+    same groups and adopts those.
 
     ```mlir
-    %a = moe.activation (pair %h, row %scale) by %groups interleave 32
+    %a = moe.activation (pair %h, row %scale)
+        by %groups : !moe.groups<4> interleave 32
         : (tensor<?x512xbf16>, tensor<?xf32>) -> (each tensor<?x256xbf16>) {
     ^bb0(%gate: f32, %up: f32, %s: f32):
       %t = math.tanh %gate : f32
@@ -112,12 +130,25 @@ def MoE_ActivationOp : MoE_Op<"activation", [
     optional `row` input multiplies its value.
 
     ```mlir
-    %a = moe.activation clamped_qgeglu<limit = 7.0>(pair %h, row %scale) by %groups
+    %a = moe.activation clamped_qgeglu<limit = 7.0>(pair %h, row %scale)
         : (tensor<?x512xbf16>, tensor<?xf32>) -> tensor<?x256xbf16>
     ```
 
     The role `each` may be left out, and so may the parentheses around a single
-    result.
+    result. [Activations](activations.md) lists the names, and the ops that a
+    region may hold.
+
+    Constraints:
+
+    - (C1) There is one role for each input and result, and at least one result.
+    - (C2) At least one input is `each` or `pair`. The first sets the grid.
+    - (C3) Every input and result has the shape that the table gives its role.
+    - (C4) The `group` role needs groups.
+    - (C5) `interleave` needs a pair, and is a positive divisor of the width.
+    - (C6) The region takes one f32 for each input, and two for a pair.
+    - (C7) It yields one f32 for each result, and two for a pair.
+    - (C8) It holds only the supported scalar ops, on f32 and i1. A bf16 or f16
+      value marks a rounding, and only `arith.extf` may use it.
   }];
   let arguments = (ins Variadic<MoE_FloatTensor>:$inputs,
                        Optional<MoE_GroupsType>:$groups,
@@ -132,6 +163,12 @@ def MoE_ActivationOp : MoE_Op<"activation", [
   let extraClassDeclaration = [{
     Role getInputRole(unsigned index);
     Role getResultRole(unsigned index);
+
+    /// Whether the operand is a tensor whose first extent is the row count.
+    bool isPerRow(::mlir::OpOperand &operand);
+
+    /// The first `each` or `pair` input, whose shape sets the grid.
+    ::mlir::OpOperand &getGridInput();
 
     /// The number of columns of the grid.
     int64_t getWidth();
@@ -160,6 +197,11 @@ def MoE_FusedOp : MoE_Op<"fused", [RecursiveMemoryEffects,
       moe.yield %out : tensor<?x256xbf16>
     }
     ```
+
+    Constraints:
+
+    - (C1) The region holds only `moe.grouped_linear` and `moe.activation`.
+    - (C2) It yields the results' types, and there is at least one result.
   }];
   let arguments = (ins StrAttr:$backend);
   let results = (outs Variadic<MoE_FloatTensor>:$results);

@@ -1,0 +1,187 @@
+//===- Canonicalize.cpp - Canonical forms of the moe ops ------------------===//
+
+#include "moefuse/Dialect/IR/MoE.h"
+
+#include "mlir/IR/Dominance.h"
+#include "mlir/IR/PatternMatch.h"
+#include "llvm/ADT/BitVector.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+
+//===----------------------------------------------------------------------===//
+// ActivationOp
+//===----------------------------------------------------------------------===//
+
+/// Replaces `op` by one without the marked inputs and results. Nothing may use
+/// those results, or the region's arguments for those inputs.
+static void dropPorts(ActivationOp op, const BitVector &droppedInputs,
+                      const BitVector &droppedResults,
+                      PatternRewriter &rewriter) {
+  SmallVector<Value> inputs, yielded;
+  SmallVector<Type> types;
+  SmallVector<Attribute> inputRoles, resultRoles;
+  BitVector droppedArguments;
+  bool hasPair = false;
+  for (auto [index, input] : llvm::enumerate(op.getInputs())) {
+    droppedArguments.resize(droppedArguments.size() +
+                                op.getInputArguments(index).size(),
+                            droppedInputs[index]);
+    if (droppedInputs[index])
+      continue;
+    inputs.push_back(input);
+    inputRoles.push_back(op.getInputRoles()[index]);
+    hasPair |= op.getInputRole(index) == Role::Pair;
+  }
+  for (auto [index, type] : llvm::enumerate(op.getResultTypes())) {
+    if (droppedResults[index])
+      continue;
+    types.push_back(type);
+    resultRoles.push_back(op.getResultRoles()[index]);
+    llvm::append_range(yielded, op.getYieldedValues(index));
+    hasPair |= op.getResultRole(index) == Role::Pair;
+  }
+
+  auto smaller = ActivationOp::create(
+      rewriter, op.getLoc(), types, inputs, op.getGroups(),
+      rewriter.getArrayAttr(inputRoles), rewriter.getArrayAttr(resultRoles),
+      hasPair ? op.getInterleaveAttr() : IntegerAttr());
+  smaller->setDiscardableAttrs(op->getDiscardableAttrDictionary());
+  rewriter.inlineRegionBefore(op.getRegion(), smaller.getRegion(),
+                              smaller.getRegion().end());
+  Operation *yield = smaller.getBody()->getTerminator();
+  rewriter.modifyOpInPlace(yield, [&] { yield->setOperands(yielded); });
+  smaller.getBody()->eraseArguments(droppedArguments);
+
+  auto next = smaller->result_begin();
+  for (OpResult result : op->getResults())
+    if (!droppedResults[result.getResultNumber()])
+      rewriter.replaceAllUsesWith(result, *next++);
+  rewriter.eraseOp(op);
+}
+
+static LogicalResult dropUnusedPorts(ActivationOp op,
+                                     PatternRewriter &rewriter) {
+  BitVector results(op.getNumResults()), inputs(op.getInputs().size());
+  for (OpResult result : op->getResults())
+    results[result.getResultNumber()] = result.use_empty();
+
+  bool keepsGrid = false;
+  for (unsigned index = 0; index < inputs.size(); ++index) {
+    inputs[index] = llvm::all_of(op.getInputArguments(index),
+                                 [](Value value) { return value.use_empty(); });
+    Role role = op.getInputRole(index);
+    keepsGrid |= !inputs[index] && (role == Role::Each || role == Role::Pair);
+  }
+  if (!keepsGrid)
+    inputs.reset(op.getGridInput().getOperandNumber());
+
+  // An op with no used result is dead as a whole.
+  if (results.all() || (results.none() && inputs.none()))
+    return failure();
+  dropPorts(op, inputs, results, rewriter);
+  return success();
+}
+
+/// activation (%x, %x) → activation (%x)
+static LogicalResult mergeRepeatedInput(ActivationOp op,
+                                        PatternRewriter &rewriter) {
+  OperandRange inputs = op.getInputs();
+  for (unsigned later = 1; later < inputs.size(); ++later) {
+    for (unsigned first = 0; first < later; ++first) {
+      if (inputs[first] != inputs[later] ||
+          op.getInputRole(first) != op.getInputRole(later))
+        continue;
+      rewriter.replaceAllUsesWith(op.getInputArguments(later),
+                                  op.getInputArguments(first));
+      dropPorts(op, BitVector(inputs.size()).set(later),
+                BitVector(op.getNumResults()), rewriter);
+      return success();
+    }
+  }
+  return failure();
+}
+
+/// One block as wide as the grid is the layout of halves.
+static LogicalResult dropFullInterleave(ActivationOp op,
+                                        PatternRewriter &rewriter) {
+  if (op.getInterleave() != static_cast<uint64_t>(op.getWidth()))
+    return failure();
+  rewriter.modifyOpInPlace(op, [&] { op.removeInterleaveAttr(); });
+  return success();
+}
+
+/// The groups whose dead rows this use ignores, or null.
+static Value getGroupsOfUse(OpOperand &use) {
+  if (auto linear = dyn_cast<GroupedLinearOp>(use.getOwner()))
+    return linear.isPerRow(use) ? linear.getGroups() : Value();
+  if (auto activation = dyn_cast<ActivationOp>(use.getOwner()))
+    return activation.isPerRow(use) ? activation.getGroups() : Value();
+  return {};
+}
+
+/// %a = activation (%h)                 %a = activation (%h) by %g
+/// grouped_linear %a, %w by %g     →    grouped_linear %a, %w by %g
+static LogicalResult adoptGroupsOfUsers(ActivationOp op,
+                                        PatternRewriter &rewriter) {
+  if (op.getGroups() || op->use_empty())
+    return failure();
+  Value groups = getGroupsOfUse(*op->use_begin());
+  if (!groups ||
+      llvm::any_of(
+          op->getUses(),
+          [&](OpOperand &use) { return getGroupsOfUse(use) != groups; }) ||
+      !DominanceInfo().properlyDominates(groups, op))
+    return failure();
+  rewriter.modifyOpInPlace(op, [&] { op.getGroupsMutable().assign(groups); });
+  return success();
+}
+
+void ActivationOp::getCanonicalizationPatterns(RewritePatternSet &patterns,
+                                               MLIRContext *) {
+  patterns.add(adoptGroupsOfUsers)
+      .add(dropFullInterleave)
+      .add(dropUnusedPorts)
+      .add(mergeRepeatedInput);
+}
+
+//===----------------------------------------------------------------------===//
+// FusedOp
+//===----------------------------------------------------------------------===//
+
+/// Keeps one result for each value that is made inside and used outside. CSE
+/// can leave a region yielding a value twice, or one from outside.
+static LogicalResult pruneResults(FusedOp op, PatternRewriter &rewriter) {
+  Operation *yield = op.getBody()->getTerminator();
+  SmallVector<Value> yielded = yield->getOperands();
+  SetVector<Value> kept;
+  for (auto [result, value] : llvm::zip_equal(op.getResults(), yielded))
+    if (!result.use_empty() && value.getParentBlock() == op.getBody())
+      kept.insert(value);
+  if (kept.size() == yielded.size())
+    return failure();
+
+  if (!kept.empty()) {
+    auto smaller = FusedOp::create(rewriter, op.getLoc(),
+                                   ValueRange(kept.getArrayRef()).getTypes(),
+                                   op.getBackendAttr());
+    smaller->setDiscardableAttrs(op->getDiscardableAttrDictionary());
+    rewriter.inlineRegionBefore(op.getRegion(), smaller.getRegion(),
+                                smaller.getRegion().end());
+    rewriter.modifyOpInPlace(yield,
+                             [&] { yield->setOperands(kept.getArrayRef()); });
+    for (Value &value : yielded)
+      if (const auto *position = llvm::find(kept, value);
+          position != kept.end())
+        value = smaller.getResult(position - kept.begin());
+  }
+  for (auto [result, value] : llvm::zip_equal(op.getResults(), yielded))
+    rewriter.replaceAllUsesWith(result, value);
+  rewriter.eraseOp(op);
+  return success();
+}
+
+void FusedOp::getCanonicalizationPatterns(RewritePatternSet &patterns,
+                                          MLIRContext *) {
+  patterns.add(pruneResults);
+}

@@ -1,0 +1,129 @@
+//===- MoEDialect.cpp - The moe dialect, its types and attributes ---------===//
+
+#include "moefuse/Dialect/IR/MoE.h"
+
+#include "mlir/Bytecode/BytecodeImplementation.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "mlir/Transforms/InliningUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+
+#include "moefuse/Dialect/IR/MoEDialect.cpp.inc"
+#include "moefuse/Dialect/IR/MoEEnums.cpp.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "moefuse/Dialect/IR/MoEAttrs.cpp.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "moefuse/Dialect/IR/MoETypes.cpp.inc"
+
+namespace {
+
+struct MoEInlinerInterface : DialectInlinerInterface {
+  using DialectInlinerInterface::DialectInlinerInterface;
+
+  bool isLegalToInline(Operation *, Region *, bool, IRMapping &) const final {
+    return true;
+  }
+
+  void handleTerminator(Operation *yield, ValueRange results) const final {
+    for (auto [result, value] : llvm::zip_equal(results, yield->getOperands()))
+      result.replaceAllUsesWith(value);
+  }
+};
+
+struct MoEVersion : DialectVersion {
+  /// Raise this when stored IR changes meaning or form, and convert the earlier
+  /// form in upgradeFromVersion.
+  static constexpr uint64_t current = 1;
+
+  uint64_t number = 0;
+};
+
+struct MoEBytecodeInterface : BytecodeDialectInterface {
+  explicit MoEBytecodeInterface(Dialect *dialect)
+      : BytecodeDialectInterface(dialect) {}
+
+  void writeVersion(DialectBytecodeWriter &writer) const final {
+    writer.writeVarInt(MoEVersion::current);
+  }
+
+  std::unique_ptr<DialectVersion>
+  readVersion(DialectBytecodeReader &reader) const final {
+    auto version = std::make_unique<MoEVersion>();
+    if (failed(reader.readVarInt(version->number)))
+      return nullptr;
+    if (version->number > MoEVersion::current) {
+      reader.emitError("this bytecode holds version ")
+          << version->number
+          << " of the moe dialect, but this build reads versions up to "
+          << MoEVersion::current << "; upgrade moefuse";
+      return nullptr;
+    }
+    return version;
+  }
+};
+
+} // namespace
+
+void MoEDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "moefuse/Dialect/IR/MoEOps.cpp.inc"
+      >();
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "moefuse/Dialect/IR/MoEAttrs.cpp.inc"
+      >();
+  addTypes<
+#define GET_TYPEDEF_LIST
+#include "moefuse/Dialect/IR/MoETypes.cpp.inc"
+      >();
+  addInterfaces<MoEBytecodeInterface, MoEInlinerInterface>();
+}
+
+LogicalResult MoEDialect::verifyOperationAttribute(Operation *op,
+                                                   NamedAttribute attribute) {
+  if (attribute.getName() != TargetAttr::moduleAttrName)
+    return success();
+  if (!isa<ModuleOp>(op))
+    return op->emitOpError("has ")
+           << TargetAttr::moduleAttrName << ", which belongs on a module";
+  if (!isa<TargetAttr>(attribute.getValue()))
+    return op->emitOpError("expects ")
+           << TargetAttr::moduleAttrName << " to be a #moe.target, but got "
+           << attribute.getValue();
+  return success();
+}
+
+LogicalResult GroupsType::verify(function_ref<InFlightDiagnostic()> emitError,
+                                 int64_t count) {
+  if (count < 1)
+    return emitError() << "expected at least 1 group, but got " << count;
+  return success();
+}
+
+LogicalResult TargetAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                 StringRef arch, int64_t sharedMemory,
+                                 ArrayAttr features) {
+  if (arch.empty())
+    return emitError() << "expected arch to name a device, but it is empty";
+  if (sharedMemory < 0)
+    return emitError() << "expected shared_memory to be at least 0, but got "
+                       << sharedMemory;
+  if (features && !llvm::all_of(features, llvm::IsaPred<StringAttr>))
+    return emitError() << "expected features to be strings, but got "
+                       << features;
+  return success();
+}
+
+bool TargetAttr::hasFeature(StringRef feature) const {
+  return getFeatures() &&
+         llvm::is_contained(getFeatures().getAsValueRange<StringAttr>(),
+                            feature);
+}

@@ -1,0 +1,44 @@
+//===- Shapes.cpp - Shape checks that the verifiers share -----------------===//
+
+#include "Shapes.h"
+
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Operation.h"
+
+using namespace mlir;
+
+static LogicalResult verifyNoEncoding(Operation *op, const Twine &name,
+                                      RankedTensorType type) {
+  if (!type.getEncoding())
+    return success();
+  return op->emitOpError("expects ")
+         << name << " to have no encoding, but got " << type;
+}
+
+LogicalResult moe::verifyLayout(Operation *op, const Twine &name, Value tensor,
+                                StringRef layout, int64_t rank,
+                                bool startsWithRows) {
+  auto type = cast<RankedTensorType>(tensor.getType());
+  if (type.getRank() != rank)
+    return op->emitOpError("expects ")
+           << name << " to be " << layout << ", but got " << type;
+  // A dynamic extent is negative too.
+  if (llvm::any_of(type.getShape().drop_front(startsWithRows ? 1 : 0),
+                   [](int64_t extent) { return extent <= 0; }))
+    return op->emitOpError("expects ")
+           << name << " to be " << layout << " with positive, static extents"
+           << (startsWithRows ? " apart from the rows" : "") << ", but got "
+           << type;
+  return verifyNoEncoding(op, name, type);
+}
+
+LogicalResult moe::verifyShape(Operation *op, const Twine &name, Value tensor,
+                               StringRef layout, ArrayRef<int64_t> shape) {
+  auto type = cast<RankedTensorType>(tensor.getType());
+  if (type.getShape() == shape)
+    return verifyNoEncoding(op, name, type);
+  return op->emitOpError("expects ")
+         << name << " to be " << layout << ", that is "
+         << RankedTensorType::get(shape, type.getElementType()) << ", but got "
+         << type;
+}

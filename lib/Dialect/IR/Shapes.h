@@ -1,0 +1,22 @@
+//===- Shapes.h - Shape checks that the verifiers share ---------*- C++ -*-===//
+
+#ifndef MOEFUSE_LIB_DIALECT_IR_SHAPES_H
+#define MOEFUSE_LIB_DIALECT_IR_SHAPES_H
+
+#include "mlir/IR/Value.h"
+
+namespace mlir::moe {
+
+/// Checks that a tensor has rank `rank` and no encoding, and that its extents
+/// are positive constants, apart from the first if that counts rows. `name` and
+/// `layout`, such as "[rows, in]", go into the error.
+LogicalResult verifyLayout(Operation *op, const Twine &name, Value tensor,
+                           StringRef layout, int64_t rank, bool startsWithRows);
+
+/// Checks that a tensor has exactly this shape, and no encoding.
+LogicalResult verifyShape(Operation *op, const Twine &name, Value tensor,
+                          StringRef layout, ArrayRef<int64_t> shape);
+
+} // namespace mlir::moe
+
+#endif // MOEFUSE_LIB_DIALECT_IR_SHAPES_H
