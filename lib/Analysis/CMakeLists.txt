@@ -1,0 +1,1 @@
+moefuse_library(MoEFuseAnalysis Logistic.cpp RowCounts.cpp LINK MoEFuseIR)
