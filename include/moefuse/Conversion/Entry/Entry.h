@@ -1,0 +1,67 @@
+//===- Entry.h - A public function's C symbols ------------------*- C++ -*-===//
+//
+// What the CPU and CUDA lowerings share: which functions can be compiled, and
+// how the two symbols of Runtime/ABI.h look in the LLVM dialect.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef MOEFUSE_CONVERSION_ENTRY_ENTRY_H
+#define MOEFUSE_CONVERSION_ENTRY_ENTRY_H
+
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "moefuse/Analysis/RowCounts.h"
+
+namespace mlir::moe {
+
+/// Checks that a public function can be compiled, and reports why not. On
+/// success:
+///   - its name makes two C symbols that collide with no others;
+///   - it is one block of moe ops and a func.return;
+///   - its arguments and results are groups, or tensors of bf16, f16, f32, i32
+///     or i64 that fit a moefuse_rt_tensor and are static but for their rows;
+///   - the returned counts know every tensor and every moe.groups result.
+FailureOr<RowCounts> checkEntry(FunctionOpInterface function);
+
+/// The tensor that a caller passes for an argument or a result of this type.
+RankedTensorType getStorageType(Type type);
+
+/// Each adds one C symbol of the function called `name`, as an llvm.func at the
+/// insertion point, and leaves the builder in its empty body. The body's first
+/// argument is `tensors`, and the caller ends it with an llvm.return.
+///
+/// i32 moefuse_<name>(ptr tensors, ptr workspace, ptr stream)
+Block *createEntry(OpBuilder &builder, Location loc, StringRef name);
+/// i64 moefuse_<name>_workspace_size(ptr tensors)
+Block *createWorkspaceSize(OpBuilder &builder, Location loc, StringRef name);
+
+/// Continues in a new block if the i32 `status` is MOEFUSE_RT_OK, and returns
+/// it from the enclosing llvm.func otherwise. The builder is at a block's end.
+void returnIfFailed(OpBuilder &builder, Location loc, Value status);
+
+/// One element of an array of moefuse_rt_tensor. Data is an !llvm.ptr, and
+/// sizes and strides are i64. Each method builds at the builder's insertion
+/// point.
+class TensorDescriptor {
+public:
+  TensorDescriptor(Value array, int32_t index) : array(array), index(index) {}
+
+  /// The struct moefuse_rt_tensor.
+  static Type getType(MLIRContext *context);
+
+  Value getDataAddress(OpBuilder &builder, Location loc) const;
+  Value getSizeAddress(OpBuilder &builder, Location loc, int32_t dim) const;
+  Value getStrideAddress(OpBuilder &builder, Location loc, int32_t dim) const;
+
+  Value loadData(OpBuilder &builder, Location loc) const;
+  Value loadSize(OpBuilder &builder, Location loc, int32_t dim) const;
+  Value loadStride(OpBuilder &builder, Location loc, int32_t dim) const;
+
+private:
+  Value array;
+  int32_t index;
+};
+
+} // namespace mlir::moe
+
+#endif // MOEFUSE_CONVERSION_ENTRY_ENTRY_H

@@ -1,0 +1,1 @@
+moefuse_library(MoEFuseEntry CheckEntry.cpp Symbols.cpp LINK MoEFuseAnalysis)

@@ -1,0 +1,103 @@
+//===- CheckEntry.cpp - Which functions can be compiled -------------------===//
+
+#include "moefuse/Conversion/Entry/Entry.h"
+#include "moefuse/Dialect/IR/MoE.h"
+#include "moefuse/Runtime/ABI.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+
+/// Whether moefuse_<name> or its workspace symbol could be another function's,
+/// or one of the library's own.
+static bool isReserved(StringRef name) {
+  static constexpr StringLiteral families[] = {"private", "program", "rt"};
+  static constexpr StringLiteral functions[] = {
+      "add_library_directory", "compile", "last_error", "version"};
+  return name.ends_with("_workspace_size") ||
+         llvm::is_contained(families, name.split('_').first) ||
+         llvm::is_contained(functions, name);
+}
+
+static LogicalResult checkName(FunctionOpInterface function) {
+  StringRef name = function.getName();
+  if (name.empty() ||
+      !llvm::all_of(name, [](char c) { return llvm::isAlnum(c) || c == '_'; }))
+    return emitError(function.getLoc(),
+                     "a public function becomes a C symbol, so its name must "
+                     "be letters, digits and underscores, but got '")
+           << name << "'";
+  if (isReserved(name))
+    return emitError(function.getLoc(), "cannot name a public function '")
+           << name << "': the C symbol moefuse_" << name << " is reserved";
+  return success();
+}
+
+/// What `type` would have to be to cross the C interface, if it cannot.
+static std::optional<std::string> findUnmetRequirement(Type type) {
+  if (isa<GroupsType>(type))
+    return std::nullopt;
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (!tensor || tensor.getEncoding())
+    return "a ranked tensor without an encoding, or a !moe.groups";
+  if (tensor.getRank() < 1 || tensor.getRank() > MOEFUSE_RT_MAX_RANK)
+    return "a tensor of rank 1 to " + std::to_string(MOEFUSE_RT_MAX_RANK);
+  Type element = tensor.getElementType();
+  if (!isa<BFloat16Type, Float16Type, Float32Type>(element) &&
+      !element.isSignlessInteger(32) && !element.isSignlessInteger(64))
+    return "a tensor of bf16, f16, f32, i32 or i64";
+  if (ShapedType::isDynamicShape(tensor.getShape().drop_front()))
+    return "static in every extent but the first";
+  return std::nullopt;
+}
+
+static LogicalResult checkTypes(FunctionOpInterface function, StringRef kind,
+                                ArrayRef<Type> types) {
+  for (auto [index, type] : llvm::enumerate(types))
+    if (std::optional<std::string> wanted = findUnmetRequirement(type))
+      return emitError(function.getLoc(), "expected ")
+             << kind << " #" << index << " of @" << function.getName()
+             << " to be " << *wanted << ", but got " << type;
+  return success();
+}
+
+static LogicalResult checkBody(FunctionOpInterface function) {
+  Region &body = function.getFunctionBody();
+  if (!body.hasOneBlock())
+    return emitError(function.getLoc(), "expected @")
+           << function.getName() << " to have one block, but got "
+           << body.getBlocks().size();
+  for (Operation &op : body.front())
+    if (!isa<GroupsOp, GroupedLinearOp, ActivationOp, FusedOp>(op) &&
+        !op.hasTrait<OpTrait::ReturnLike>())
+      return op.emitOpError("cannot be compiled: expected only moe ops in @")
+             << function.getName() << " once its calls are inlined";
+  return success();
+}
+
+FailureOr<RowCounts> moe::checkEntry(FunctionOpInterface function) {
+  if (failed(checkName(function)) ||
+      failed(checkTypes(function, "argument", function.getArgumentTypes())) ||
+      failed(checkTypes(function, "result", function.getResultTypes())) ||
+      failed(checkBody(function)))
+    return failure();
+  FailureOr<RowCounts> counts = RowCounts::compute(function);
+  if (failed(counts))
+    return failure();
+
+  // Every other op takes its rows from a tensor, and so from an argument.
+  for (GroupsOp groups : function.getFunctionBody().getOps<GroupsOp>())
+    if (!counts->lookup(groups))
+      return groups.emitOpError("divides rows whose count no argument of @")
+             << function.getName()
+             << " determines; use the groups with a tensor";
+  return counts;
+}
+
+RankedTensorType moe::getStorageType(Type type) {
+  if (auto groups = dyn_cast<GroupsType>(type))
+    return RankedTensorType::get({groups.getCount() + 1, 2},
+                                 IntegerType::get(type.getContext(), 32));
+  return cast<RankedTensorType>(type);
+}
