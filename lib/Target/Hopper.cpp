@@ -1,0 +1,271 @@
+//===- Hopper.cpp - Maps ops onto the Hopper kernels ----------------------===//
+
+#include "moefuse/Target/Hopper.h"
+
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+using moefuse::DataType;
+using moefuse::KernelKind;
+using moefuse::Port;
+using moefuse::PortRole;
+
+template <typename... Values>
+static llvm::Error decline(const char *format, Values &&...values) {
+  return llvm::createStringError(
+      llvm::formatv(format, std::forward<Values>(values)...).str());
+}
+
+static DataType getDataType(Value tensor) {
+  Type type = getElementTypeOrSelf(tensor);
+  if (type.isInteger())
+    return type.isInteger(32) ? DataType::I32 : DataType::I64;
+  if (type.isF32())
+    return DataType::F32;
+  return type.isBF16() ? DataType::BF16 : DataType::F16;
+}
+
+static Port getPort(Value tensor, Role role) {
+  DataType type = getDataType(tensor);
+  switch (role) {
+  case Role::Each:
+    return {PortRole::Each, type};
+  case Role::Pair:
+    return {PortRole::Pair, type};
+  case Role::Row:
+    return {PortRole::Row, type};
+  case Role::Group:
+    bool hasColumns = cast<ShapedType>(tensor.getType()).getRank() == 2;
+    return {hasColumns ? PortRole::GroupColumn : PortRole::Group, type};
+  }
+  llvm_unreachable("unknown role");
+}
+
+static bool coversGrid(Role role) {
+  return role == Role::Each || role == Role::Pair;
+}
+
+static KernelPlan startPlan(KernelKind kind, Value groups, TargetAttr target) {
+  KernelPlan plan;
+  plan.spec.kind = kind;
+  plan.spec.arch = target.getArch().str();
+  if (groups) {
+    plan.spec.groups = cast<GroupsType>(groups.getType()).getCount();
+    plan.reads.push_back(groups);
+  }
+  return plan;
+}
+
+/// Gives each input of `activation` a port. Those of `products` come first.
+static llvm::Error addInputs(KernelPlan &plan, ActivationOp activation,
+                             ArrayRef<GroupedLinearOp> products) {
+  SmallVector<std::pair<Value, Role>> inputs, ports;
+  for (auto [index, input] : llvm::enumerate(activation.getInputs()))
+    inputs.emplace_back(input, activation.getInputRole(index));
+
+  for (GroupedLinearOp linear : products) {
+    auto *found = llvm::find_if(inputs, [&](auto input) {
+      return input.first == linear.getResult() && coversGrid(input.second);
+    });
+    if (found == inputs.end())
+      return decline("a linear's result is no each or pair input of the "
+                     "activation");
+    ports.push_back(*found);
+  }
+  // A repeated input shares a port, or it would be read back from memory.
+  for (auto input : inputs) {
+    plan.inputPorts.push_back(llvm::find(ports, input) - ports.begin());
+    if (plan.inputPorts.back() == ports.size()) {
+      ports.push_back(input);
+      plan.reads.push_back(input.first);
+    }
+  }
+  for (auto [tensor, role] : ports)
+    plan.spec.inputs.push_back(getPort(tensor, role));
+  return llvm::Error::success();
+}
+
+/// Adds the activation, with those of its results whose role `takes` accepts.
+static llvm::Error addActivation(KernelPlan &plan, ActivationOp activation,
+                                 ArrayRef<GroupedLinearOp> products,
+                                 function_ref<bool(Role)> takes) {
+  if (llvm::Error error = addInputs(plan, activation, products))
+    return error;
+
+  moefuse::KernelSpec &spec = plan.spec;
+  for (auto [index, result] : llvm::enumerate(activation.getResults())) {
+    Role role = activation.getResultRole(index);
+    // A sum is f32 to hold its range, not to ask for precise terms.
+    spec.preciseMath |=
+        coversGrid(role) && getDataType(result) == DataType::F32;
+    if (!takes(role))
+      continue;
+    spec.results.push_back(getPort(result, role));
+    plan.results.push_back(index);
+    plan.writes.push_back(result);
+  }
+
+  spec.width = activation.getWidth();
+  auto isPair = [](Port port) { return port.role == PortRole::Pair; };
+  if (llvm::any_of(spec.inputs, isPair) || llvm::any_of(spec.results, isPair))
+    spec.interleave = activation.getInterleave().value_or(0);
+  return llvm::Error::success();
+}
+
+static llvm::Error checkLimits(const KernelPlan &plan, TargetAttr target) {
+  if (std::optional<std::string> violation =
+          moefuse::findLimitViolation(plan.spec, target.getSharedMemory()))
+    return llvm::createStringError(*violation);
+  return llvm::Error::success();
+}
+
+/// Whether `value`'s dead rows reach nothing: only ops by `groups` read it, and
+/// they read it by rows.
+static bool ignoresDeadRows(Value value, Value groups) {
+  return llvm::all_of(value.getUses(), [&](OpOperand &use) {
+    Operation *user = use.getOwner();
+    if (auto linear = dyn_cast<GroupedLinearOp>(user))
+      return linear.getGroups() == groups && linear.isPerRow(use);
+    if (auto activation = dyn_cast<ActivationOp>(user))
+      return activation.getGroups() == groups && activation.isPerRow(use);
+    return isa<YieldOp>(user) &&
+           ignoresDeadRows(
+               user->getParentOp()->getResult(use.getOperandNumber()), groups);
+  });
+}
+
+/// Checks that one pass over the first linear's rows computes all of `ops`.
+static llvm::Error checkSharedRows(const KernelOps &ops) {
+  GroupedLinearOp first = ops.linears.front();
+  for (GroupedLinearOp other : llvm::drop_begin(ops.linears)) {
+    if (other.getGroups() != first.getGroups())
+      return decline("the linears use different groups");
+    if (other.getInput() != first.getInput())
+      return decline("the linears read different inputs");
+    if (other.getTransposed() != first.getTransposed())
+      return decline("one weight is transposed and the other is not");
+  }
+
+  ActivationOp activation = ops.activation;
+  if (!activation || activation.getGroups() == first.getGroups())
+    return llvm::Error::success();
+  if (activation.getGroups())
+    return decline("the linear and the activation use different groups");
+  // The kernel writes zeros where this activation would compute f(0).
+  for (OpResult result : activation.getResults())
+    if (!ignoresDeadRows(result, first.getGroups()))
+      return decline("the activation has no groups, and the rows of its result "
+                     "{0} past the last group are used",
+                     result.getResultNumber());
+  return llvm::Error::success();
+}
+
+static void addProduct(KernelPlan &plan, GroupedLinearOp linear,
+                       ActivationOp activation) {
+  moefuse::Product &product = plan.spec.products.emplace_back();
+  plan.reads.push_back(linear.getWeight());
+  if (Value bias = linear.getBias()) {
+    product.hasBias = true;
+    plan.reads.push_back(bias);
+  }
+  if (Value scale = linear.getBiasScale()) {
+    product.biasScale = getDataType(scale);
+    plan.reads.push_back(scale);
+  }
+  product.isKept =
+      !activation || llvm::any_of(linear->getUsers(), [&](Operation *user) {
+        return user != activation;
+      });
+  if (product.isKept)
+    plan.writes.push_back(linear.getResult());
+}
+
+static llvm::Expected<KernelPlan> planLinear(const KernelOps &ops,
+                                             TargetAttr target) {
+  for (StringRef feature : {"tma", "wgmma"})
+    if (!target.hasFeature(feature))
+      return decline("the target lacks the feature '{0}'", feature);
+  if (llvm::Error error = checkSharedRows(ops))
+    return error;
+
+  GroupedLinearOp first = ops.linears.front();
+  KernelPlan plan = startPlan(KernelKind::Linear, first.getGroups(), target);
+  plan.spec.type = getDataType(first.getInput());
+  plan.spec.depth = first.getInFeatures();
+  plan.spec.transposed = first.getTransposed();
+  plan.reads.push_back(first.getInput());
+  for (GroupedLinearOp linear : ops.linears)
+    addProduct(plan, linear, ops.activation);
+
+  if (!ops.activation) {
+    plan.spec.width = first.getOutFeatures();
+    plan.spec.inputs.push_back({PortRole::Each, plan.spec.type});
+  } else if (llvm::Error error =
+                 addActivation(plan, ops.activation, ops.linears,
+                               [](Role) { return true; })) {
+    return error;
+  }
+
+  for (GroupedLinearOp linear : ops.linears)
+    if (llvm::is_contained(plan.reads, linear.getResult()))
+      return decline("a linear's result is also read as a bias or by group, "
+                     "which needs all of it first");
+  if (llvm::Error error = checkLimits(plan, target))
+    return error;
+  return plan;
+}
+
+llvm::Expected<SmallVector<KernelPlan, 1>>
+moe::planHopperKernels(const KernelOps &ops, TargetAttr target) {
+  SmallVector<KernelPlan, 1> plans;
+  if (!ops.linears.empty()) {
+    llvm::Expected<KernelPlan> plan = planLinear(ops, target);
+    if (!plan)
+      return plan.takeError();
+    plans.push_back(std::move(*plan));
+    return plans;
+  }
+
+  // Sums over a group's rows walk the grid in another order than the rest.
+  ActivationOp activation = ops.activation;
+  for (KernelKind kind : {KernelKind::Activation, KernelKind::GroupSum}) {
+    KernelPlan plan = startPlan(kind, activation.getGroups(), target);
+    auto takes = [&](Role role) {
+      return (role == Role::Group) == (kind == KernelKind::GroupSum);
+    };
+    if (llvm::Error error = addActivation(plan, activation, {}, takes))
+      return error;
+    if (plan.writes.empty())
+      continue;
+    if (llvm::Error error = checkLimits(plan, target))
+      return error;
+    plans.push_back(std::move(plan));
+  }
+  return plans;
+}
+
+llvm::Expected<KernelPlan> moe::planHopperGroups(GroupsOp op,
+                                                 TargetAttr target) {
+  KernelPlan plan = startPlan(KernelKind::Groups, /*groups=*/{}, target);
+  plan.spec.groups = op.getType().getCount();
+  plan.spec.type = getDataType(op.getSource());
+  plan.spec.sourceHasEnds = op.getEncoding() == GroupsEncoding::Ends;
+  plan.reads.push_back(op.getSource());
+  plan.writes.push_back(op.getResult());
+  if (llvm::Error error = checkLimits(plan, target))
+    return error;
+  return plan;
+}
+
+llvm::Expected<KernelPlan> moe::planHopperCopy(Value matrix,
+                                               TargetAttr target) {
+  KernelPlan plan = startPlan(KernelKind::Activation, /*groups=*/{}, target);
+  plan.spec.width = cast<ShapedType>(matrix.getType()).getDimSize(1);
+  plan.spec.inputs = plan.spec.results = {getPort(matrix, Role::Each)};
+  plan.reads = plan.writes = {matrix};
+  if (llvm::Error error = checkLimits(plan, target))
+    return error;
+  return plan;
+}
