@@ -1,0 +1,46 @@
+//===- Passes.td - Passes within the moe dialect --------------------------===//
+
+#ifndef MOEFUSE_DIALECT_TRANSFORMS_PASSES_TD
+#define MOEFUSE_DIALECT_TRANSFORMS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def SetTargetPass : Pass<"moe-set-target", "::mlir::ModuleOp"> {
+  let summary = "Records the target on the module";
+  let description = [{
+    Sets `moe.target` from a target's name, and checks that the backend serves
+    it. A module that already describes that architecture keeps its description.
+  }];
+  let dependentDialects = ["::mlir::moe::MoEDialect"];
+  let options = [
+    Option<"target", "target", "std::string", "",
+           "cpu or sm_90a (default: the module's moe.target)">,
+    Option<"backend", "backend", "std::string", [{"auto"}],
+           "auto, hopper or cpu">
+  ];
+}
+
+def FusePass : Pass<"moe-fuse", "::mlir::ModuleOp"> {
+  let summary = "Fuses linear -> activation -> linear windows";
+  let description = [{
+    Wraps each activation in `moe.fused`, with the grouped linears that feed it
+    and those that it feeds, as far as the backend can run them. Each window
+    gets one remark, at its activation, that says what fused and why the rest
+    did not.
+  }];
+  let dependentDialects = ["::mlir::moe::MoEDialect"];
+  let options = [
+    Option<"target", "target", "std::string", "",
+           "cpu or sm_90a (default: the module's moe.target)">,
+    Option<"backend", "backend", "std::string", [{"auto"}],
+           "auto, hopper or cpu">,
+    Option<"strict", "strict", "bool", "false",
+           "Make a window that does not fuse whole an error">
+  ];
+}
+
+def InlineFusedPass : Pass<"moe-inline-fused"> {
+  let summary = "Replaces each moe.fused with the ops that it holds";
+}
+
+#endif // MOEFUSE_DIALECT_TRANSFORMS_PASSES_TD

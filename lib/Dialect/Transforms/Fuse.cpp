@@ -1,0 +1,286 @@
+//===- Fuse.cpp - Fuses linear -> activation -> linear windows ------------===//
+//
+// The patterns match structure alone: which linears feed an activation, and
+// which it feeds. So they serve any activation, and a backward window as well
+// as a forward one.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Wrap.h"
+#include "mlir/IR/Remarks.h"
+#include "mlir/Rewrite/FrozenRewritePatternSet.h"
+#include "mlir/Rewrite/PatternApplicator.h"
+#include "moefuse/Dialect/Transforms/Passes.h"
+#include "moefuse/Target/Backend.h"
+#include "moefuse/Target/Target.h"
+#include "llvm/ADT/MapVector.h"
+
+namespace mlir::moe {
+#define GEN_PASS_DEF_FUSEPASS
+#include "moefuse/Dialect/Transforms/Passes.h.inc"
+} // namespace mlir::moe
+
+using namespace mlir;
+using namespace mlir::moe;
+
+/// What a result of a moe.fused is inside it. Any other value is itself.
+static Value getYielded(Value value) {
+  auto fused = value.getDefiningOp<FusedOp>();
+  if (!fused)
+    return value;
+  return fused.getBody()->getTerminator()->getOperand(
+      cast<OpResult>(value).getResultNumber());
+}
+
+namespace {
+
+/// What became of the window around one activation.
+struct Decision {
+  /// How many linears joined it, on either side.
+  unsigned producers = 0, consumers = 0;
+  /// Why the others did not.
+  SmallVector<std::string, 1> obstacles;
+
+  void decline(GroupedLinearOp linear, const std::string &reason) {
+    obstacles.push_back(describe(linear) + " stays apart because " + reason);
+  }
+};
+
+/// What the patterns share.
+struct Fusion {
+  TargetAttr target;
+  const Backend &backend;
+  llvm::MapVector<ActivationOp, Decision> decisions;
+};
+
+/// Makes an activation the epilogue of the linears that feed it.
+///
+///   %h = moe.grouped_linear          %a = moe.fused {
+///   %a = moe.activation (%h)    =>     %h = moe.grouped_linear
+///                                      moe.activation (%h) }
+class FuseProducers : public OpRewritePattern<ActivationOp> {
+public:
+  FuseProducers(MLIRContext *context, Fusion &fusion)
+      : OpRewritePattern(context), fusion(fusion) {}
+
+  LogicalResult matchAndRewrite(ActivationOp activation,
+                                PatternRewriter &rewriter) const override {
+    if (activation->getParentOfType<FusedOp>())
+      return rewriter.notifyMatchFailure(activation, "already fused");
+    SmallVector<GroupedLinearOp> candidates = findProducers(activation);
+    if (candidates.empty()) {
+      noteTakenProducers(activation);
+      return rewriter.notifyMatchFailure(activation, "no free linear feeds it");
+    }
+
+    Decision &decision = fusion.decisions[activation];
+    KernelOps accepted{{}, activation};
+    for (GroupedLinearOp linear : candidates) {
+      accepted.linears.push_back(linear);
+      if (std::optional<std::string> obstacle = findObstacle(accepted)) {
+        accepted.linears.pop_back();
+        decision.decline(linear, *obstacle);
+      }
+    }
+    if (accepted.linears.empty())
+      return rewriter.notifyMatchFailure(activation, decision.obstacles[0]);
+
+    decision.producers = accepted.linears.size();
+    wrapInFused(rewriter, getMembers(accepted), fusion.backend.name,
+                activation.getLoc());
+    return success();
+  }
+
+private:
+  /// The linears behind the each and pair inputs. Those that nothing else uses
+  /// come first, since fusing them saves a write as well as a read.
+  static SmallVector<GroupedLinearOp> findProducers(ActivationOp activation) {
+    SmallVector<GroupedLinearOp> linears, shared;
+    for (auto [index, input] : llvm::enumerate(activation.getInputs())) {
+      auto linear = input.getDefiningOp<GroupedLinearOp>();
+      Role role = activation.getInputRole(index);
+      if (linear && (role == Role::Each || role == Role::Pair) &&
+          !llvm::is_contained(shared, linear))
+        (linear->hasOneUse() ? linears : shared).push_back(linear);
+    }
+    linears.append(shared);
+    return linears;
+  }
+
+  /// Records a window that lost its linears to an earlier activation.
+  void noteTakenProducers(ActivationOp activation) const {
+    for (Value input : activation.getInputs())
+      if (auto linear = getYielded(input).getDefiningOp<GroupedLinearOp>();
+          linear && linear->getParentOfType<FusedOp>())
+        fusion.decisions[activation].decline(
+            linear, "it is fused with another activation");
+  }
+
+  static SmallVector<Operation *> getMembers(const KernelOps &ops) {
+    SmallVector<Operation *> members(ops.linears.begin(), ops.linears.end());
+    members.push_back(ops.activation);
+    return members;
+  }
+
+  /// Checks `ops`, which passed without their last linear.
+  std::optional<std::string> findObstacle(KernelOps &ops) const {
+    GroupedLinearOp linear = ops.linears.back();
+    if (linear->getBlock() != ops.activation->getBlock())
+      return "it is in another block than the activation";
+    Value groups = ops.activation.getGroups();
+    if (linear.getGroups() != (groups ? groups : ops.linears[0].getGroups()))
+      return "it uses other groups than the rest of the window";
+    if (std::optional<std::string> cycle = findOrderObstacle(getMembers(ops)))
+      return cycle;
+    return fusion.backend.findObstacle(ops, fusion.target);
+  }
+
+  Fusion &fusion;
+};
+
+/// Completes a window with the linears that its activation feeds.
+///
+///   %a = moe.fused { ... }           %y = moe.fused {
+///   %y = moe.grouped_linear %a   =>    %a = ...
+///                                      moe.grouped_linear %a }
+class FuseConsumers : public OpRewritePattern<FusedOp> {
+public:
+  FuseConsumers(MLIRContext *context, Fusion &fusion)
+      : OpRewritePattern(context), fusion(fusion) {}
+
+  LogicalResult matchAndRewrite(FusedOp fused,
+                                PatternRewriter &rewriter) const override {
+    auto activations = fused.getOps<ActivationOp>();
+    auto *entry = activations.empty()
+                      ? fusion.decisions.end()
+                      : fusion.decisions.find(*activations.begin());
+    if (entry == fusion.decisions.end())
+      return rewriter.notifyMatchFailure(fused, "decided by an earlier run");
+    auto &[activation, decision] = *entry;
+
+    SmallVector<Operation *> members = {fused};
+    for (GroupedLinearOp linear : findConsumers(fused, activation)) {
+      members.push_back(linear);
+      if (std::optional<std::string> obstacle = findObstacle(members)) {
+        members.pop_back();
+        decision.decline(linear, *obstacle);
+      }
+    }
+    decision.consumers = members.size() - 1;
+    if (decision.consumers == 0)
+      return rewriter.notifyMatchFailure(fused, "no linear can follow");
+    wrapInFused(rewriter, members, fusion.backend.name, fused.getLoc());
+    return success();
+  }
+
+private:
+  /// The unfused linears whose input is a result of `activation`, in order.
+  static SmallVector<GroupedLinearOp> findConsumers(FusedOp fused,
+                                                    ActivationOp activation) {
+    SmallVector<GroupedLinearOp> linears;
+    fused->getParentRegion()->walk([&](GroupedLinearOp linear) {
+      if (getYielded(linear.getInput()).getDefiningOp() == activation &&
+          !linear->getParentOfType<FusedOp>())
+        linears.push_back(linear);
+    });
+    return linears;
+  }
+
+  /// Checks `members`, which passed without the last one.
+  std::optional<std::string> findObstacle(ArrayRef<Operation *> members) const {
+    auto fused = cast<FusedOp>(members.front());
+    auto linear = cast<GroupedLinearOp>(members.back());
+    if (linear->getBlock() != fused->getBlock())
+      return "it is in another block than the activation";
+    GroupedLinearOp producer = *fused.getOps<GroupedLinearOp>().begin();
+    if (linear.getGroups() != producer.getGroups())
+      return "it uses other groups than the rest of the window";
+    if (std::optional<std::string> cycle = findOrderObstacle(members))
+      return cycle;
+    return fusion.backend.findObstacle({{linear}, {}}, fusion.target);
+  }
+
+  Fusion &fusion;
+};
+
+struct FusePass : moe::impl::FusePassBase<FusePass> {
+  using Base::Base;
+  void runOnOperation() override;
+};
+
+} // namespace
+
+/// Tries `Pattern` once on each op, in program order. The greedy driver would
+/// also fold, erase and retry, and a window is to be judged exactly once.
+template <typename Pattern, typename OpType>
+static void applyOnce(ModuleOp module, Fusion &fusion) {
+  MLIRContext *context = module.getContext();
+  RewritePatternSet patterns(context);
+  patterns.add<Pattern>(context, fusion);
+  FrozenRewritePatternSet frozen(std::move(patterns));
+  PatternApplicator applicator(frozen);
+  applicator.applyDefaultCostModel();
+
+  SmallVector<OpType> ops;
+  module.walk([&](OpType op) { ops.push_back(op); });
+  PatternRewriter rewriter(context);
+  for (OpType op : ops)
+    (void)applicator.matchAndRewrite(op, rewriter);
+}
+
+static std::string explain(const Decision &decision, StringRef backend) {
+  std::string obstacles = llvm::join(decision.obstacles, "; ");
+  if (decision.producers == 0)
+    return "not fused: " + obstacles;
+
+  auto linears = [](unsigned count) {
+    return count == 1 ? "linear" : std::to_string(count) + " linears";
+  };
+  std::string window = linears(decision.producers) + " -> activation";
+  if (decision.consumers > 0)
+    window += " -> " + linears(decision.consumers);
+  window += " for backend " + backend.str();
+  return obstacles.empty() ? "fused " + window
+                           : "partly fused: " + window + "; " + obstacles;
+}
+
+/// Gives the remark to the context's remark engine if that asks for it. An opt
+/// tool always has an engine, but by default one that drops everything.
+static void report(Location loc, bool isWhole, StringRef message) {
+  constexpr auto options =
+      remark::RemarkOpts::name("Window").category("moe-fuse");
+  if (auto inFlight =
+          isWhole ? remark::passed(loc, options) : remark::missed(loc, options))
+    inFlight << message;
+  else
+    emitRemark(loc, message);
+}
+
+void FusePass::runOnOperation() {
+  ModuleOp module = getOperation();
+  FailureOr<TargetAttr> resolved = resolveTarget(module, target);
+  if (failed(resolved))
+    return signalPassFailure();
+  FailureOr<const Backend *> selected =
+      selectBackend(module.getLoc(), backend, *resolved);
+  if (failed(selected))
+    return signalPassFailure();
+
+  // Producers go first everywhere: a linear between two activations gains more
+  // from taking the second as its epilogue than from joining the first.
+  Fusion fusion{*resolved, **selected, {}};
+  applyOnce<FuseProducers, ActivationOp>(module, fusion);
+  applyOnce<FuseConsumers, FusedOp>(module, fusion);
+
+  for (auto &[activation, decision] : fusion.decisions) {
+    std::string message = explain(decision, fusion.backend.name);
+    bool isWhole = decision.obstacles.empty();
+    if (isWhole || !strict) {
+      report(activation.getLoc(), isWhole, message);
+      continue;
+    }
+    emitError(activation.getLoc(), message).attachNote()
+        << "strict=true makes this an error";
+    signalPassFailure();
+  }
+}

@@ -1,0 +1,29 @@
+//===- Wrap.h - Moves ops into moe.fused ------------------------*- C++ -*-===//
+
+#ifndef MOEFUSE_LIB_DIALECT_TRANSFORMS_WRAP_H
+#define MOEFUSE_LIB_DIALECT_TRANSFORMS_WRAP_H
+
+#include "mlir/IR/PatternMatch.h"
+#include "moefuse/Dialect/IR/MoE.h"
+
+#include <optional>
+#include <string>
+
+namespace mlir::moe {
+
+/// Names an op in a message, as in "moe.activation at 12:8".
+std::string describe(Operation *op);
+
+/// Why `members`, which share a block, cannot become one op without breaking
+/// dominance, or nothing if they can.
+std::optional<std::string> findOrderObstacle(ArrayRef<Operation *> members);
+
+/// Replaces `members` with one moe.fused, where the last of them stood. Ops in
+/// between that use their results move after it. A member that is itself a
+/// moe.fused contributes its contents.
+FusedOp wrapInFused(RewriterBase &rewriter, ArrayRef<Operation *> members,
+                    StringRef backend, Location loc);
+
+} // namespace mlir::moe
+
+#endif // MOEFUSE_LIB_DIALECT_TRANSFORMS_WRAP_H
