@@ -1,0 +1,7 @@
+moefuse_library(MoEFuseToCUDA
+  EmitKernels.cpp
+  LaunchToLLVM.cpp
+  PlanBuffers.cpp
+  RegionEmitter.cpp
+  SplitLaunches.cpp
+  LINK MoEFuseAnalysis MoEFuseEntry MoEFuseLaunch MoEFuseTarget)

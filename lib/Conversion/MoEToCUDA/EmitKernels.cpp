@@ -1,0 +1,47 @@
+//===- EmitKernels.cpp - Turns regions into CUDA and merges equal kernels -===//
+
+#include "RegionEmitter.h"
+#include "mlir/IR/Builders.h"
+#include "moefuse/Conversion/MoEToCUDA/Passes.h"
+#include "moefuse/Dialect/Launch/Launch.h"
+
+namespace mlir::moe {
+#define GEN_PASS_DEF_EMITKERNELSPASS
+#include "moefuse/Conversion/MoEToCUDA/Passes.h.inc"
+
+static LogicalResult replaceRegionWithSource(launch::KernelOp kernel) {
+  Region &region = kernel.getRegion();
+  if (region.empty())
+    return success();
+  FailureOr<SmallVector<std::string>> lines = emitRegion(region.front());
+  if (failed(lines))
+    return failure();
+  kernel.setSourceAttr(
+      Builder(kernel).getStrArrayAttr(llvm::to_vector_of<StringRef>(*lines)));
+  region.front().erase();
+  return success();
+}
+
+namespace {
+struct EmitKernelsPass : impl::EmitKernelsPassBase<EmitKernelsPass> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    DenseMap<std::pair<Attribute, Attribute>, StringAttr> firstOfKind;
+    for (auto kernel :
+         llvm::make_early_inc_range(module.getOps<launch::KernelOp>())) {
+      if (failed(replaceRegionWithSource(kernel)))
+        return signalPassFailure();
+      auto [first, isNew] = firstOfKind.try_emplace(
+          {kernel.getSpecAttr(), kernel.getSourceAttr()},
+          kernel.getSymNameAttr());
+      if (isNew)
+        continue;
+      if (failed(
+              SymbolTable::replaceAllSymbolUses(kernel, first->second, module)))
+        return signalPassFailure();
+      kernel.erase();
+    }
+  }
+};
+} // namespace
+} // namespace mlir::moe

@@ -1,0 +1,1 @@
+moefuse_library(MoEFuseLaunch Launch.cpp LINK MoEFuseIR MoEFuseKernelSpec)

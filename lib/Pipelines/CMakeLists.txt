@@ -1,0 +1,2 @@
+moefuse_library(MoEFusePipelines Pipelines.cpp
+  LINK MoEFuseToCUDA MoEFuseTransforms)

@@ -1,0 +1,124 @@
+//===- Pipelines.cpp - moe-to-cpu and moe-to-cuda -------------------------===//
+
+#include "moefuse/Pipelines/Pipelines.h"
+
+#include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+#include "moefuse/Conversion/MoEToCUDA/Passes.h"
+#include "moefuse/Dialect/IR/MoE.h"
+#include "moefuse/Dialect/Launch/Launch.h"
+#include "moefuse/Dialect/Transforms/Passes.h"
+
+#include <mutex>
+
+using namespace mlir;
+using namespace mlir::moe;
+
+namespace {
+
+/// Reports a bad option when the pipeline runs, since a builder cannot fail.
+struct RejectOptionPass
+    : PassWrapper<RejectOptionPass, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(RejectOptionPass)
+
+  explicit RejectOptionPass(std::string message)
+      : message(std::move(message)) {}
+
+  void runOnOperation() override {
+    emitError(getOperation().getLoc(), message);
+    signalPassFailure();
+  }
+
+  std::string message;
+};
+
+} // namespace
+
+static bool isForCPU(const PipelineOptions &options) {
+  return options.target == "cpu";
+}
+
+void moe::buildFusionStage(OpPassManager &pm, const PipelineOptions &options) {
+  if (isForCPU(options) && !options.tiling.empty())
+    pm.addPass(std::make_unique<RejectOptionPass>(
+        "a tiling needs a GPU, but the target is cpu"));
+  pm.addPass(createSetTargetPass({options.target, options.backend}));
+  // Earlier fusion may have been for another target, or less strict.
+  pm.addPass(createInlineFusedPass());
+  pm.addPass(createInlinerPass());
+  pm.addPass(createSymbolDCEPass());
+  // CSE makes equal groups one value, which canonicalization then relies on.
+  pm.addPass(createCSEPass());
+  pm.addPass(createCanonicalizerPass());
+  pm.addPass(createCSEPass());
+  if (options.fuse)
+    pm.addPass(
+        createFusePass({options.target, options.backend, options.strict}));
+}
+
+static void addKernelPasses(OpPassManager &pm, const PipelineOptions &options) {
+  pm.addPass(createSplitLaunchesPass(
+      {options.target, options.preciseMath, options.tiling}));
+  pm.addPass(createEmitKernelsPass());
+}
+
+static void addLaunchPasses(OpPassManager &pm) {
+  pm.addPass(createPlanBuffersPass());
+  pm.addPass(createLaunchToLLVMPass());
+}
+
+void moe::buildKernelStage(OpPassManager &pm, const PipelineOptions &options) {
+  if (!isForCPU(options))
+    addKernelPasses(pm, options);
+}
+
+void moe::buildLLVMStage(OpPassManager &pm, const PipelineOptions &options) {
+  if (!isForCPU(options))
+    return addLaunchPasses(pm);
+  pm.addPass(createInlineFusedPass());
+  pm.addPass(std::make_unique<RejectOptionPass>("no CPU lowering yet"));
+}
+
+static void buildCPUPipeline(OpPassManager &pm) {
+  PipelineOptions options;
+  options.target = "cpu";
+  buildFusionStage(pm, options);
+  buildLLVMStage(pm, options);
+}
+
+/// Unlike the stages, this refuses target=cpu.
+static void buildCUDAPipeline(OpPassManager &pm,
+                              const PipelineOptions &options) {
+  buildFusionStage(pm, options);
+  addKernelPasses(pm, options);
+  addLaunchPasses(pm);
+}
+
+void moe::registerMoEDialects(DialectRegistry &registry) {
+  registry.insert<func::FuncDialect, launch::LaunchDialect, MoEDialect>();
+  func::registerInlinerExtension(registry);
+}
+
+void moe::registerMoEPasses() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    registerMoETransformsPasses();
+    registerMoEToCUDAPasses();
+    PassPipelineRegistration<>("moe-to-cpu",
+                               "Compiles moe ops to LLVM for the host",
+                               buildCPUPipeline);
+    PassPipelineRegistration<PipelineOptions>(
+        "moe-to-cuda", "Compiles moe ops to LLVM that launches CUDA kernels",
+        buildCUDAPipeline);
+  });
+}
+
+std::vector<KernelInfo> moe::getKernels(ModuleOp module) {
+  std::vector<KernelInfo> kernels;
+  for (auto kernel : module.getOps<launch::KernelOp>())
+    kernels.push_back({kernel.getSymName().str(), kernel.getSpec().str(),
+                       kernel.getSourceText()});
+  return kernels;
+}
