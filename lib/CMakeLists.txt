@@ -1,5 +1,6 @@
 add_subdirectory(Analysis)
 add_subdirectory(Conversion/Entry)
+add_subdirectory(Conversion/MoEToCPU)
 add_subdirectory(Conversion/MoEToCUDA)
 add_subdirectory(Dialect/IR)
 add_subdirectory(Dialect/Launch)

@@ -1,3 +1,4 @@
+add_subdirectory(Conversion/MoEToCPU)
 add_subdirectory(Conversion/MoEToCUDA)
 add_subdirectory(Dialect/IR)
 add_subdirectory(Dialect/Launch)

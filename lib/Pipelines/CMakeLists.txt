@@ -1,2 +1,2 @@
 moefuse_library(MoEFusePipelines Pipelines.cpp
-  LINK MoEFuseToCUDA MoEFuseTransforms)
+  LINK MoEFuseToCPU MoEFuseToCUDA MoEFuseTransforms)

@@ -6,6 +6,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
+#include "moefuse/Conversion/MoEToCPU/Passes.h"
 #include "moefuse/Conversion/MoEToCUDA/Passes.h"
 #include "moefuse/Dialect/IR/MoE.h"
 #include "moefuse/Dialect/Launch/Launch.h"
@@ -78,7 +79,7 @@ void moe::buildLLVMStage(OpPassManager &pm, const PipelineOptions &options) {
   if (!isForCPU(options))
     return addLaunchPasses(pm);
   pm.addPass(createInlineFusedPass());
-  pm.addPass(std::make_unique<RejectOptionPass>("no CPU lowering yet"));
+  buildLowerToCPUPipeline(pm);
 }
 
 static void buildCPUPipeline(OpPassManager &pm) {
@@ -99,12 +100,14 @@ static void buildCUDAPipeline(OpPassManager &pm,
 void moe::registerMoEDialects(DialectRegistry &registry) {
   registry.insert<func::FuncDialect, launch::LaunchDialect, MoEDialect>();
   func::registerInlinerExtension(registry);
+  registerMoEToCPUDependencies(registry);
 }
 
 void moe::registerMoEPasses() {
   static std::once_flag once;
   std::call_once(once, [] {
     registerMoETransformsPasses();
+    registerMoEToCPUPasses();
     registerMoEToCUDAPasses();
     PassPipelineRegistration<>("moe-to-cpu",
                                "Compiles moe ops to LLVM for the host",

@@ -12,7 +12,8 @@ using namespace mlir::moe;
 /// Whether moefuse_<name> or its workspace symbol could be another function's,
 /// or one of the library's own.
 static bool isReserved(StringRef name) {
-  static constexpr StringLiteral families[] = {"private", "program", "rt"};
+  static constexpr StringLiteral families[] = {"moefuse", "private", "program",
+                                               "rt"};
   static constexpr StringLiteral functions[] = {
       "add_library_directory", "compile", "last_error", "version"};
   return name.ends_with("_workspace_size") ||

@@ -1,0 +1,52 @@
+//===- Passes.td - Lowers the moe dialect for the CPU ---------------------===//
+
+#ifndef MOEFUSE_CONVERSION_MOETOCPU_PASSES_TD
+#define MOEFUSE_CONVERSION_MOETOCPU_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def MoEToLinalgPass : Pass<"moe-to-linalg", "::mlir::ModuleOp"> {
+  let summary = "Lowers moe ops to linalg on tensors (unstable)";
+  let description = [{
+    Each op becomes a loop over its groups, which fills in slices of a zeroed
+    result, so dead rows are never read. A groups value becomes the tensor of
+    starts and lengths that the runtime's ABI describes.
+
+    Each public function gains a last result, an i32 status, which is that of
+    the first groups value with bad sizes. Private functions are removed; calls
+    and `moe.fused` must have been inlined.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::bufferization::BufferizationDialect",
+                           "::mlir::linalg::LinalgDialect",
+                           "::mlir::memref::MemRefDialect",
+                           "::mlir::scf::SCFDialect",
+                           "::mlir::tensor::TensorDialect"];
+}
+
+def BufferizeEntriesPass : Pass<"moe-bufferize-entries", "::mlir::ModuleOp"> {
+  let summary = "Bufferizes into the caller's strided buffers (unstable)";
+  let description = [{
+    Tensor arguments become read-only memrefs, and tensor results become
+    trailing memref arguments, which are computed in place where possible.
+    Upstream's one-shot bufferization does the rest.
+  }];
+  let dependentDialects = ["::mlir::bufferization::BufferizationDialect",
+                           "::mlir::linalg::LinalgDialect",
+                           "::mlir::memref::MemRefDialect"];
+}
+
+def HostToLLVMPass : Pass<"moe-host-to-llvm", "::mlir::ModuleOp"> {
+  let summary = "Lowers CPU code to the LLVM dialect and the C ABI (unstable)";
+  let description = [{
+    Takes `arith`, `math`, `memref` and `cf` ops, in functions from memrefs to a
+    status. Each public function becomes its two C symbols. Math functions come
+    from libm, and bf16 conversions become integer arithmetic, which needs no
+    compiler runtime.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::func::FuncDialect",
+                           "::mlir::LLVM::LLVMDialect"];
+}
+
+#endif // MOEFUSE_CONVERSION_MOETOCPU_PASSES_TD

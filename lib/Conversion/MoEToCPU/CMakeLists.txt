@@ -1,0 +1,9 @@
+moefuse_library(MoEFuseToCPU
+  BufferizeEntries.cpp
+  HostToLLVM.cpp
+  LowerActivation.cpp
+  LowerLinear.cpp
+  MoEToLinalg.cpp
+  Pipeline.cpp
+  TensorBuilder.cpp
+  LINK MoEFuseEntry)

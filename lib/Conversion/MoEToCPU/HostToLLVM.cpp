@@ -1,0 +1,153 @@
+//===- HostToLLVM.cpp - Lowers CPU code to LLVM and the C ABI -------------===//
+
+#include "moefuse/Conversion/Entry/Entry.h"
+#include "moefuse/Conversion/MoEToCPU/Passes.h"
+#include "moefuse/Runtime/ABI.h"
+
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVM.h"
+#include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
+#include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
+#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
+#include "mlir/Conversion/MathToLibm/MathToLibm.h"
+#include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Transforms/DialectConversion.h"
+
+namespace mlir::moe {
+#define GEN_PASS_DEF_HOSTTOLLVMPASS
+#include "moefuse/Conversion/MoEToCPU/Passes.h.inc"
+} // namespace mlir::moe
+
+using namespace mlir;
+using namespace mlir::moe;
+
+static bool fitsDescriptor(Type type) {
+  auto buffer = dyn_cast<MemRefType>(type);
+  return buffer && buffer.getRank() <= MOEFUSE_RT_MAX_RANK &&
+         buffer.isStrided() && !buffer.getMemorySpace() &&
+         buffer.getElementType().isIntOrFloat();
+}
+
+static Value loadMemRef(OpBuilder &builder, Location loc,
+                        const LLVMTypeConverter &converter, MemRefType type,
+                        TensorDescriptor tensor) {
+  Value data = tensor.loadData(builder, loc);
+  Value offset =
+      LLVM::ConstantOp::create(builder, loc, builder.getI64IntegerAttr(0));
+  SmallVector<Value> fields = {data, data, offset};
+  for (int32_t dim = 0; dim < type.getRank(); ++dim)
+    fields.push_back(tensor.loadSize(builder, loc, dim));
+  for (int32_t dim = 0; dim < type.getRank(); ++dim)
+    fields.push_back(tensor.loadStride(builder, loc, dim));
+  Value packed = MemRefDescriptor::pack(builder, loc, converter, type, fields);
+  return UnrealizedConversionCastOp::create(builder, loc, type, packed)
+      .getResult(0);
+}
+
+/// Moves the body of a public function into its C entry.
+static LogicalResult replaceBySymbols(func::FuncOp function,
+                                      const LLVMTypeConverter &converter) {
+  if (!llvm::all_of(function.getArgumentTypes(), fitsDescriptor) ||
+      function.getNumResults() != 1 ||
+      !function.getResultTypes().front().isSignlessInteger(32))
+    return function.emitOpError("expects memrefs in and an i32 status out, as "
+                                "moe-bufferize-entries makes, but got ")
+           << function.getFunctionType();
+
+  OpBuilder builder(function);
+  Location loc = function.getLoc();
+  // Temporaries come from malloc.
+  createWorkspaceSize(builder, loc, function.getName());
+  Value noBytes =
+      LLVM::ConstantOp::create(builder, loc, builder.getI64IntegerAttr(0));
+  LLVM::ReturnOp::create(builder, loc, noBytes);
+
+  builder.setInsertionPoint(function);
+  Block *entry = createEntry(builder, loc, function.getName());
+  for (auto [index, argument] : llvm::enumerate(function.getArguments()))
+    argument.replaceAllUsesWith(loadMemRef(
+        builder, loc, converter, cast<MemRefType>(argument.getType()),
+        {entry->getArgument(0), static_cast<int32_t>(index)}));
+  Region &body = function.getBody();
+  entry->getOperations().splice(entry->end(), body.front().getOperations());
+  body.front().erase();
+  Region &target = *entry->getParent();
+  target.getBlocks().splice(target.end(), body.getBlocks());
+  function.erase();
+
+  for (Block &block : target)
+    if (auto exit = dyn_cast<func::ReturnOp>(block.getTerminator())) {
+      builder.setInsertionPoint(exit);
+      LLVM::ReturnOp::create(builder, exit.getLoc(), exit.getOperands());
+      exit.erase();
+    }
+  return success();
+}
+
+/// uitofp to bf16 → truncf (uitofp to f32), which is then expanded.
+static LogicalResult convertThroughF32(arith::UIToFPOp op,
+                                       PatternRewriter &rewriter) {
+  Value wide = arith::UIToFPOp::create(rewriter, op.getLoc(),
+                                       rewriter.getF32Type(), op.getIn());
+  rewriter.replaceOpWithNewOp<arith::TruncFOp>(op, op.getType(), wide);
+  return success();
+}
+
+/// Rewrites the ops whose usual lowering will not do. It spells expm1 and log1p
+/// with exp and log, which is imprecise near 0, and has LLVM round to bf16 by a
+/// call that older versions of libgcc lack.
+static LogicalResult expandScalarOps(ModuleOp module) {
+  MLIRContext *context = module.getContext();
+  ConversionTarget target(*context);
+  target.markUnknownOpDynamicallyLegal([](Operation *) { return true; });
+  target.addIllegalOp<math::ErfOp, math::ExpM1Op, math::Log1pOp>();
+  target.addDynamicallyLegalOp<arith::TruncFOp, arith::UIToFPOp>(
+      [](Operation *op) { return !op->getResult(0).getType().isBF16(); });
+  target.addDynamicallyLegalOp<arith::ExtFOp>(
+      [](arith::ExtFOp op) { return !op.getIn().getType().isBF16(); });
+
+  RewritePatternSet patterns(context);
+  populateMathToLibmConversionPatterns(patterns);
+  arith::populateExpandBFloat16Patterns(patterns);
+  patterns.add(convertThroughF32);
+  return applyPartialConversion(module, target, std::move(patterns));
+}
+
+namespace {
+
+struct HostToLLVM : moe::impl::HostToLLVMPassBase<HostToLLVM> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    LLVMTypeConverter converter(&getContext());
+    for (func::FuncOp function :
+         llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
+      if (function.isPublic() && failed(replaceBySymbols(function, converter)))
+        return signalPassFailure();
+    if (failed(expandScalarOps(module)))
+      return signalPassFailure();
+
+    RewritePatternSet patterns(&getContext());
+    arith::populateArithToLLVMConversionPatterns(converter, patterns);
+    cf::populateControlFlowToLLVMConversionPatterns(converter, patterns);
+    populateFinalizeMemRefToLLVMConversionPatterns(converter, patterns);
+    populateFuncToLLVMConversionPatterns(converter, patterns);
+    populateMathToLLVMConversionPatterns(converter, patterns);
+    LLVMConversionTarget target(getContext());
+    target.addLegalOp<ModuleOp>();
+    if (failed(applyFullConversion(module, target, std::move(patterns))))
+      return signalPassFailure();
+
+    SmallVector<UnrealizedConversionCastOp> casts;
+    module.walk([&](UnrealizedConversionCastOp op) { casts.push_back(op); });
+    reconcileUnrealizedCasts(casts);
+  }
+};
+
+} // namespace

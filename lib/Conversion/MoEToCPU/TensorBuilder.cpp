@@ -1,0 +1,162 @@
+//===- TensorBuilder.cpp - Builds loops over slices of tensors ------------===//
+
+#include "TensorBuilder.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+
+Value TensorBuilder::index(int64_t value) {
+  return arith::ConstantIndexOp::create(*this, value);
+}
+
+OpFoldResult TensorBuilder::getRows(Value tensor) {
+  return tensor::getMixedSize(*this, getLoc(), tensor, 0);
+}
+
+Value TensorBuilder::convert(Value scalar, Type type) {
+  if (scalar.getType() == type)
+    return scalar;
+  if (type.isF32())
+    return arith::ExtFOp::create(*this, type, scalar);
+  return arith::TruncFOp::create(*this, type, scalar);
+}
+
+Value TensorBuilder::empty(ArrayRef<OpFoldResult> sizes, Type elementType) {
+  return tensor::EmptyOp::create(*this, sizes, elementType);
+}
+
+Value TensorBuilder::zeros(ArrayRef<OpFoldResult> sizes, Type elementType) {
+  Value zero = arith::ConstantOp::create(*this, getZeroAttr(elementType));
+  return linalg::FillOp::create(*this, zero, empty(sizes, elementType))
+      .getResult(0);
+}
+
+Value TensorBuilder::zerosOfType(Type type, OpFoldResult rows) {
+  SmallVector<OpFoldResult> sizes;
+  for (int64_t extent : cast<ShapedType>(type).getShape())
+    sizes.push_back(ShapedType::isDynamic(extent) ? rows
+                                                  : getIndexAttr(extent));
+  return zeros(sizes, getElementTypeOrSelf(type));
+}
+
+namespace {
+
+/// A window in the form that tensor's slice ops take.
+struct SliceParameters {
+  SliceParameters(Builder &builder, Value tensor, ArrayRef<Interval> window) {
+    auto whole = cast<RankedTensorType>(tensor.getType());
+    SmallVector<int64_t> shape;
+    for (auto [dim, extent] : llvm::enumerate(whole.getShape())) {
+      Interval interval =
+          dim < window.size()
+              ? window[dim]
+              : Interval{builder.getIndexAttr(0), builder.getIndexAttr(extent)};
+      offsets.push_back(interval.start);
+      sizes.push_back(interval.size ? interval.size : builder.getIndexAttr(1));
+      strides.push_back(builder.getIndexAttr(1));
+      if (interval.size)
+        shape.push_back(isa<Value>(interval.size)
+                            ? ShapedType::kDynamic
+                            : *getConstantIntValue(interval.size));
+    }
+    type = whole.clone(shape);
+  }
+
+  SmallVector<OpFoldResult> offsets, sizes, strides;
+  RankedTensorType type;
+};
+
+} // namespace
+
+Value TensorBuilder::slice(Value tensor, ArrayRef<Interval> window) {
+  SliceParameters part(*this, tensor, window);
+  return tensor::ExtractSliceOp::create(*this, part.type, tensor, part.offsets,
+                                        part.sizes, part.strides);
+}
+
+Value TensorBuilder::insert(Value part, Value tensor,
+                            ArrayRef<Interval> window) {
+  SliceParameters place(*this, tensor, window);
+  return tensor::InsertSliceOp::create(*this, part, tensor, place.offsets,
+                                       place.sizes, place.strides);
+}
+
+TensorBuilder::Values
+TensorBuilder::generic(ArrayRef<Access> inputs, ArrayRef<Access> outputs,
+                       function_ref<Values(ValueRange)> body) {
+  Values tensors;
+  SmallVector<ArrayRef<AffineExpr>> indices;
+  for (const Access &access : llvm::concat<const Access>(inputs, outputs)) {
+    tensors.push_back(access.tensor);
+    indices.push_back(access.indices);
+  }
+  auto maps = AffineMap::inferFromExprList(indices, getContext());
+  SmallVector<utils::IteratorType> iterators;
+  for (unsigned dim = 0; dim < maps.front().getNumDims(); ++dim)
+    iterators.push_back(maps[inputs.size()].isFunctionOfDim(dim)
+                            ? utils::IteratorType::parallel
+                            : utils::IteratorType::reduction);
+
+  ValueRange results = ValueRange(tensors).drop_front(inputs.size());
+  auto op = linalg::GenericOp::create(
+      *this, results.getTypes(), ValueRange(tensors).take_front(inputs.size()),
+      results, maps, iterators,
+      [&](OpBuilder &nested, Location, ValueRange scalars) {
+        InsertionGuard guard(*this);
+        restoreInsertionPoint(nested.saveInsertionPoint());
+        linalg::YieldOp::create(*this, body(scalars));
+      });
+  return op.getResults();
+}
+
+Value TensorBuilder::convertInto(const Access &source,
+                                 const Access &destination) {
+  return generic(source, destination,
+                 [&](ValueRange scalars) -> Values {
+                   return {convert(scalars[0], scalars[1].getType())};
+                 })
+      .front();
+}
+
+TensorBuilder::Values
+TensorBuilder::loop(int64_t end, int64_t step, ValueRange initial,
+                    function_ref<Values(Value, ValueRange)> body) {
+  std::array bounds = {index(0), index(end), index(step)};
+  auto op = scf::ForOp::create(*this, bounds[0], bounds[1], bounds[2], initial);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(op.getBody());
+  scf::YieldOp::create(*this,
+                       body(op.getInductionVar(), op.getRegionIterArgs()));
+  return op.getResults();
+}
+
+TensorBuilder::Values TensorBuilder::forEachGroup(
+    Value spans, ValueRange initial,
+    function_ref<Values(Value, Interval, ValueRange)> body) {
+  // The last span is that of the dead rows.
+  int64_t count = cast<ShapedType>(spans.getType()).getDimSize(0) - 1;
+  return loop(count, 1, initial, [&](Value group, ValueRange carried) {
+    auto read = [&](int64_t field) -> Value {
+      Value number = tensor::ExtractOp::create(*this, spans,
+                                               ValueRange{group, index(field)});
+      return arith::IndexCastOp::create(*this, getIndexType(), number);
+    };
+    Value start = read(0), length = read(1);
+    Value hasRows = arith::CmpIOp::create(*this, arith::CmpIPredicate::sgt,
+                                          length, index(0));
+    auto branch = scf::IfOp::create(*this, carried.getTypes(), hasRows,
+                                    /*withElseRegion=*/true);
+    InsertionGuard guard(*this);
+    setInsertionPointToStart(branch.thenBlock());
+    scf::YieldOp::create(*this, body(group, {start, length}, carried));
+    setInsertionPointToStart(branch.elseBlock());
+    scf::YieldOp::create(*this, carried);
+    return Values(branch.getResults());
+  });
+}

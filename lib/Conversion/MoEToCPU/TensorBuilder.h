@@ -1,0 +1,65 @@
+//===- TensorBuilder.h - Builds loops over slices of tensors ----*- C++ -*-===//
+
+#ifndef MOEFUSE_LIB_CONVERSION_MOETOCPU_TENSORBUILDER_H
+#define MOEFUSE_LIB_CONVERSION_MOETOCPU_TENSORBUILDER_H
+
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/OpDefinition.h"
+
+namespace mlir::moe {
+
+/// What a slice takes of one dimension. Without a size it takes one index, and
+/// drops the dimension.
+struct Interval {
+  OpFoldResult start, size = {};
+};
+
+/// An operand of a linalg.generic, and the element that each iteration uses.
+struct Access {
+  Value tensor;
+  SmallVector<AffineExpr, 2> indices;
+};
+
+/// Short spellings of the tensor, linalg and scf ops that the lowerings build.
+class TensorBuilder : public ImplicitLocOpBuilder {
+public:
+  using Values = SmallVector<Value>;
+  using ImplicitLocOpBuilder::ImplicitLocOpBuilder;
+
+  Value index(int64_t value);
+  OpFoldResult getRows(Value tensor);
+
+  /// Widens or rounds a float scalar.
+  Value convert(Value scalar, Type type);
+
+  Value empty(ArrayRef<OpFoldResult> sizes, Type elementType);
+  Value zeros(ArrayRef<OpFoldResult> sizes, Type elementType);
+  /// `rows` is the first extent, if the type leaves that open.
+  Value zerosOfType(Type type, OpFoldResult rows);
+
+  /// `window` covers the leading dimensions; the others are taken whole.
+  Value slice(Value tensor, ArrayRef<Interval> window);
+  Value insert(Value part, Value tensor, ArrayRef<Interval> window);
+
+  /// Loops nest in the order of their dimensions, and those that the first
+  /// output does not index are reductions. `body` takes one scalar for each
+  /// input and output, and returns one for each output.
+  Values generic(ArrayRef<Access> inputs, ArrayRef<Access> outputs,
+                 function_ref<Values(ValueRange)> body);
+
+  /// Converts every element of `source` to the type of `destination`.
+  Value convertInto(const Access &source, const Access &destination);
+
+  /// An scf.for from 0 whose `body` takes the counter and the carried values.
+  Values loop(int64_t end, int64_t step, ValueRange initial,
+              function_ref<Values(Value, ValueRange)> body);
+
+  /// Threads values through `body`, once for each group that has rows.
+  Values forEachGroup(
+      Value spans, ValueRange initial,
+      function_ref<Values(Value group, Interval rows, ValueRange)> body);
+};
+
+} // namespace mlir::moe
+
+#endif // MOEFUSE_LIB_CONVERSION_MOETOCPU_TENSORBUILDER_H
