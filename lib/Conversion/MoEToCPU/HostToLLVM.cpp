@@ -2,6 +2,7 @@
 
 #include "moefuse/Conversion/Entry/Entry.h"
 #include "moefuse/Conversion/MoEToCPU/Passes.h"
+#include "moefuse/Dialect/IR/MoE.h"
 #include "moefuse/Runtime/ABI.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -125,6 +126,8 @@ namespace {
 struct HostToLLVM : moe::impl::HostToLLVMPassBase<HostToLLVM> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
+    // Tools without the moe dialect must be able to read the result.
+    module->removeAttr(TargetAttr::moduleAttrName);
     LLVMTypeConverter converter(&getContext());
     for (func::FuncOp function :
          llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
