@@ -149,6 +149,8 @@ int64_t moefuse::getByteWidth(DataType type) {
 
 std::string moefuse::getName(DataType type) { return print(type); }
 
+std::string moefuse::getName(KernelKind kind) { return print(kind); }
+
 std::string Tiling::str() const {
   return print(rows) + "x" + print(columns) + "-" +
          std::string(kScheduleNames[pingPong]) + "-" + print(cluster);

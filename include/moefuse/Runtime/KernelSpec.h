@@ -53,6 +53,7 @@ enum class KernelKind : uint8_t {
   /// [kept product]; the inputs that no product supplies; results.
   Linear,
 };
+std::string getName(KernelKind kind);
 
 /// One grouped linear within a Linear kernel. It supplies one input of the
 /// region, rounded to the kernel's type: product i is input i.

@@ -1,0 +1,137 @@
+//===- Block.cuh - The warps and shared memory of a GEMM --------*- C++ -*-===//
+//
+// A GEMM is persistent: one block stays on each SM and takes tile after tile.
+//
+//   warps 0-7   two consumer warpgroups multiply and run the epilogue
+//   warp 8      the loader fills a ring of stages through TMA
+//   warp 9      the dealer draws tiles and queues them for the whole cluster
+//   warps 10-11 do odd jobs
+//
+// Cooperating warpgroups halve each tile's rows. In ping-pong they take whole
+// tiles in turn, so that one's epilogue hides behind the other's mainloop.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef MOEFUSE_KERNELS_HOPPER_BLOCK_CUH
+#define MOEFUSE_KERNELS_HOPPER_BLOCK_CUH
+
+#include "Hopper/Fragment.cuh"
+
+namespace moefuse::device {
+
+constexpr int kGroupWarps = 4, kConsumerWarps = 2 * kGroupWarps;
+constexpr int kLoaderWarp = 8, kDealerWarp = 9, kFirstSpareWarp = 10;
+constexpr int kSpareThreads = kGemmThreads - kFirstSpareWarp * kWarpSize;
+
+extern __shared__ __align__(1024) char sharedMemory[];
+
+template <typename Spec>
+struct Block {
+  /// A stage holds a tile's boxes of A, then its boxes of B, one box deep.
+  static constexpr int kRowBoxes = Spec::kTileRows / kBox;
+  static constexpr int kColumnBoxes = Spec::kTileColumns / kBox;
+  static constexpr int kStageBytes = (kRowBoxes + kColumnBoxes) * kBoxBytes;
+  /// The boxes of rows that one warpgroup multiplies.
+  static constexpr int kGroupRowBoxes = kRowBoxes / (Spec::kPingPong ? 1 : 2);
+  /// The warps of one block that work on any one tile.
+  static constexpr int kTileWarps =
+      Spec::kPingPong ? kGroupWarps : kConsumerWarps;
+  /// A tile that is queued early is withheld from idle blocks, so the queue is
+  /// no longer than it takes to keep the loader busy.
+  static constexpr int kQueueSlots =
+      (Spec::kPingPong ? 2 : 1) * (Spec::kHasShortTiles ? 2 : 1);
+
+  using StagePosition = RingPosition<Spec::kStages>;
+
+  static __forceinline__ u32 getStage(u32 index) {
+    return getBase() + index * kStageBytes;
+  }
+  static __forceinline__ u32 getWriterBuffers(int warp) {
+    return getBase() + kBuffersOffset + warp * 2 * kFragmentBytes;
+  }
+  static __forceinline__ u32 getQueueSlot(u32 index) {
+    return getBase() + kQueueOffset + index * 16;
+  }
+
+  static __forceinline__ Barrier stageFull(u32 i) { return getBarrier(0, i); }
+  static __forceinline__ Barrier stageEmpty(u32 i) { return getBarrier(1, i); }
+  static __forceinline__ Barrier slotFull(u32 i) { return getBarrier(2, i); }
+  static __forceinline__ Barrier slotEmpty(u32 i) { return getBarrier(3, i); }
+  /// Lets a ping-pong warpgroup begin its mainloop.
+  static __forceinline__ Barrier turn(u32 group) {
+    return getBarrier(4, group);
+  }
+
+  static __forceinline__ int getRank() {
+    return Spec::kCluster > 1 ? getClusterRank() : 0;
+  }
+
+  /// Every thread calls this first. `readers` warps of each block read each
+  /// tile's stages.
+  static __forceinline__ void enter(int readers = kTileWarps) {
+    if (threadIdx.x == 0) {
+      for (int i = 0; i < Spec::kStages; ++i) {
+        stageFull(i).initialize(1);
+        stageEmpty(i).initialize(readers * Spec::kCluster);
+      }
+      for (int i = 0; i < kQueueSlots; ++i) {
+        slotFull(i).initialize(1);
+        slotEmpty(i).initialize((readers + 1) * Spec::kCluster);
+      }
+      turn(0).initialize(kGroupWarps);
+      turn(1).initialize(kGroupWarps);
+      asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    }
+    if constexpr (Spec::kCluster > 1)
+      syncCluster();
+    else
+      __syncthreads();
+    awaitPredecessor();
+  }
+
+  /// Every thread calls this last: a block must outlive its peer's signals.
+  static __forceinline__ void leave() {
+    if constexpr (Spec::kCluster > 1)
+      syncCluster();
+  }
+
+  /// A whole warp hands a stage back to the loaders, which may both write it.
+  static __forceinline__ void releaseStage(u32 index) {
+    if constexpr (Spec::kCluster > 1) {
+      if (getLane() < Spec::kCluster)
+        stageEmpty(index).arriveAt(getLane());
+    } else if (getLane() == 0) {
+      stageEmpty(index).arrive();
+    }
+  }
+
+private:
+  static constexpr int kBuffersOffset = Spec::kStages * kStageBytes;
+  static constexpr int kQueueOffset =
+      kBuffersOffset + kConsumerWarps * 2 * kFragmentBytes;
+  static constexpr int kBarriersOffset = kQueueOffset + kQueueSlots * 16;
+  static constexpr int kBarrierKinds = 5, kBarriersOfAKind = 8;
+  static_assert(Spec::kStages <= kBarriersOfAKind);
+  static_assert(kBarriersOffset + kBarrierKinds * kBarriersOfAKind * 8 <=
+                Spec::kSharedBytes);
+
+  static __forceinline__ u32 getBase() {
+    return __cvta_generic_to_shared(sharedMemory);
+  }
+  static __forceinline__ Barrier getBarrier(int kind, u32 index) {
+    return {getBase() + kBarriersOffset +
+            (kind * kBarriersOfAKind + index) * 8};
+  }
+};
+
+/// The producer warpgroup gives its registers to the consumers.
+__forceinline__ void shedRegisters() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+}
+__forceinline__ void claimRegisters() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+}
+
+} // namespace moefuse::device
+
+#endif // MOEFUSE_KERNELS_HOPPER_BLOCK_CUH

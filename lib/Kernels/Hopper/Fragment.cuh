@@ -1,0 +1,152 @@
+//===- Fragment.cuh - A warp's 16 rows of a box, in registers ---*- C++ -*-===//
+
+#ifndef MOEFUSE_KERNELS_HOPPER_FRAGMENT_CUH
+#define MOEFUSE_KERNELS_HOPPER_FRAGMENT_CUH
+
+#include "Hopper/Knobs.cuh"
+#include "Hopper/TMA.cuh"
+
+namespace moefuse::device {
+
+constexpr int kWarpRows = 16;
+constexpr int kFragmentBytes = kWarpRows * kBoxRowBytes;
+
+/// 16-bit values in the accumulators' layout: word i packs values 2i and 2i+1.
+struct Fragment {
+  static constexpr int kWords = 16;
+  u32 words[kWords];
+
+  /// The row of word `i`, and the first of its two columns.
+  static __forceinline__ int getRow(int i) { return getLane() / 4 + i % 2 * 8; }
+  static __forceinline__ int getColumn(int i) {
+    return i / 2 * 8 + getLane() % 4 * 2;
+  }
+
+  __forceinline__ void load(u32 rows) {
+#pragma unroll
+    for (int i = 0; i < kWords; i += 4)
+      asm volatile(
+          "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+          : "=r"(words[i]), "=r"(words[i + 1]), "=r"(words[i + 2]),
+            "=r"(words[i + 3])
+          : "r"(locate(rows, i))
+          : "memory");
+  }
+
+  __forceinline__ void store(u32 rows) const {
+#pragma unroll
+    for (int i = 0; i < kWords; i += 4)
+      asm volatile(
+          "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::
+              "r"(locate(rows, i)),
+          "r"(words[i]), "r"(words[i + 1]), "r"(words[i + 2]), "r"(words[i + 3])
+          : "memory");
+  }
+
+private:
+  /// The swizzled 16 bytes that this lane addresses for words i to i+3.
+  static __forceinline__ u32 locate(u32 rows, int i) {
+    u32 row = getLane() % 16, unit = getLane() / 16 ^ row % 8;
+    return (rows + row * kBoxRowBytes + unit * 16) ^ i * 8;
+  }
+};
+
+/// Converts between two boxes of columns as they lie in memory, where gate and
+/// up alternate in blocks of `Interleave`, and a box of gate and a box of up.
+/// Halves and blocks of whole boxes need no conversion.
+template <int Interleave>
+struct PairLayout {
+  static constexpr bool kIsMingled = Interleave % kBox != 0;
+
+  static __forceinline__ void split(Fragment *pair) {
+    if constexpr (kIsMingled) {
+      const Fragment mingled[] = {pair[0], pair[1]};
+#pragma unroll
+      for (int i = 0; i < Fragment::kWords; ++i) {
+        u32 &gate = pair[0].words[i], &up = pair[1].words[i];
+        gate = getWord(mingled, i, false);
+        up = getWord(mingled, i, true);
+        if constexpr (Interleave <= 4)
+          transposeWithLanes<2>(gate, up);
+        if constexpr (Interleave <= 2)
+          transposeWithLanes<1>(gate, up);
+        if constexpr (Interleave == 1)
+          transposeWithHalves(gate, up);
+      }
+    }
+  }
+
+  static __forceinline__ void merge(Fragment *pair) {
+    if constexpr (kIsMingled) {
+      Fragment apart[] = {pair[0], pair[1]};
+#pragma unroll
+      for (int i = 0; i < Fragment::kWords; ++i) {
+        u32 &gate = apart[0].words[i], &up = apart[1].words[i];
+        if constexpr (Interleave == 1)
+          transposeWithHalves(gate, up);
+        if constexpr (Interleave <= 2)
+          transposeWithLanes<1>(gate, up);
+        if constexpr (Interleave <= 4)
+          transposeWithLanes<2>(gate, up);
+        getWord(pair, i, false) = gate;
+        getWord(pair, i, true) = up;
+      }
+    }
+  }
+
+private:
+  /// The word of the mingled boxes that becomes word `i` of gate or up. Blocks
+  /// of 8 or more columns only rename registers.
+  template <typename F>
+  static __forceinline__ auto &getWord(F *mingled, int i, bool isUp) {
+    constexpr int kRun = Interleave < 8 ? 2 : Interleave / 4;
+    int index = i + (i / kRun + isUp) * kRun;
+    return mingled[index / Fragment::kWords].words[index % Fragment::kWords];
+  }
+
+  // Within 16 columns, the bits of a column's index say in which of two words,
+  // which of four lanes and which half of a word it lies. Smaller blocks rotate
+  // those bits, by swapping the first with each of the others in turn.
+
+  template <int LaneBit>
+  static __forceinline__ void transposeWithLanes(u32 &first, u32 &second) {
+    bool isHigh = getLane() & LaneBit;
+    u32 received = __shfl_xor_sync(kAllLanes, isHigh ? first : second, LaneBit);
+    first = isHigh ? received : first;
+    second = isHigh ? second : received;
+  }
+
+  static __forceinline__ void transposeWithHalves(u32 &first, u32 &second) {
+    u32 lows = __byte_perm(first, second, 0x5410);
+    second = __byte_perm(first, second, 0x7632);
+    first = lows;
+  }
+};
+
+/// Sends a warp's fragments to global memory through two buffers of its own,
+/// so that no warp ever waits for another.
+class FragmentWriter {
+public:
+  /// The buffers are aligned to 1024 bytes.
+  explicit __forceinline__ FragmentWriter(u32 buffers)
+      : buffer(buffers), toggle(buffers ^ (buffers + kFragmentBytes)) {}
+
+  __forceinline__ void write(const Fragment &fragment, const TensorMap &map,
+                             Coordinates at) {
+    awaitStoreSources<1>();
+    __syncwarp();
+    fragment.store(buffer);
+    fenceForTMA();
+    __syncwarp();
+    if (electLane())
+      storeBox(map, at, buffer, KNOB_STORE);
+    buffer ^= toggle;
+  }
+
+private:
+  u32 buffer, toggle;
+};
+
+} // namespace moefuse::device
+
+#endif // MOEFUSE_KERNELS_HOPPER_FRAGMENT_CUH

@@ -1,0 +1,67 @@
+//===- LinearShape.cuh - How a linear's tile maps onto its grid -*- C++ -*-===//
+
+#ifndef MOEFUSE_KERNELS_HOPPER_LINEARSHAPE_CUH
+#define MOEFUSE_KERNELS_HOPPER_LINEARSHAPE_CUH
+
+#include "Hopper/TileQueue.cuh"
+#include "Region.cuh"
+
+namespace moefuse::device {
+
+/// A *chunk* is one box of the grid's columns. A tile's boxes of B go chunk by
+/// chunk and, within a chunk, plane by plane: gate and up meet in one thread.
+template <typename Spec>
+struct LinearShape {
+  using B = Block<Spec>;
+  static constexpr int kSlots = Spec::kInputs + Spec::kResults;
+  using Params = LinearParams<kSlots>;
+
+  static constexpr int kSteps = divideCeil(Spec::kDepth, kBox);
+  static constexpr int kChunks = B::kColumnBoxes / Spec::kPlaneCount;
+  /// The chunks of the last column of tiles.
+  static constexpr int kLastChunks =
+      divideCeil(Spec::kWidth, kBox) - (Spec::kColumnTiles - 1) * kChunks;
+
+  /// The region's other matrices are *staged*: they follow a tile's operands
+  /// through the ring, one stage for each chunk.
+  static constexpr int countStagedBefore(int slot) {
+    int count = 0;
+    unroll<Spec::kInputs, Spec::kPlaneCount>([&]<int S>() {
+      constexpr bool kIsStaged = Spec::kSlots[S].isMatrix();
+      count += kIsStaged && S < slot;
+    });
+    return count;
+  }
+  static constexpr int kStaged = countStagedBefore(Spec::kInputs);
+  static constexpr int kStagedSteps = kStaged ? kChunks : 0;
+
+  static __forceinline__ int countChunks(const Tile &tile) {
+    if (tile.column < Spec::kColumnTiles - 1)
+      return kChunks;
+    return tile.column < Spec::kColumnTiles ? kLastChunks : 0;
+  }
+
+  static __forceinline__ int getGridColumn(const Tile &tile, int chunk) {
+    return (tile.column * kChunks + chunk) * kBox;
+  }
+
+  /// The first column in memory of slot S's box of a chunk.
+  template <int S>
+  static __forceinline__ int getColumn(const Tile &tile, int chunk) {
+    constexpr Slot kSlot = Spec::kSlots[S];
+    const int column = getGridColumn(tile, chunk);
+    if constexpr (kSlot.isPair() && PairLayout<Spec::kInterleave>::kIsMingled)
+      return 2 * column + (kSlot.role == Role::Up) * kBox;
+    else
+      return locateColumn<kSlot.role, Spec::kInterleave>(column);
+  }
+
+  /// The columns that slot S's view has in memory.
+  template <int S>
+  static constexpr int kExtent =
+      Spec::kWidth * (Spec::kSlots[S].isPair() && Spec::kInterleave ? 2 : 1);
+};
+
+} // namespace moefuse::device
+
+#endif // MOEFUSE_KERNELS_HOPPER_LINEARSHAPE_CUH

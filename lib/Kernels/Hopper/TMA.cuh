@@ -1,0 +1,98 @@
+//===- TMA.cuh - Copies between global and shared memory --------*- C++ -*-===//
+//
+// Every copy moves a box that is 64 16-bit elements wide, with the 128-byte
+// swizzle. Loads are 64 rows high and stores 16, the share of one warp.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef MOEFUSE_KERNELS_HOPPER_TMA_CUH
+#define MOEFUSE_KERNELS_HOPPER_TMA_CUH
+
+#include "Hopper/Barrier.cuh"
+
+namespace moefuse::device {
+
+constexpr int kBox = 64;
+constexpr int kBoxRowBytes = kBox * 2;
+constexpr int kBoxBytes = kBox * kBoxRowBytes;
+
+/// Coordinates in a 4-D tensor map, innermost first.
+struct Coordinates {
+  int x, y, z, w;
+};
+
+/// The last `count` rows before row `end` of a matrix with a ragged map.
+///
+/// That map has extents (columns, B, ∞, ∞) and row strides (s, 2^35 - s, s),
+/// where B is kRaggedRows. Coordinates (x, B - count + r, B, end) then address
+/// row end - count + r, as B * 2^35 wraps to zero, and every r >= count is out
+/// of bounds. So one map clips at the end of any group: loads give zeros there,
+/// and stores are dropped.
+struct RaggedRows {
+  int end, count;
+
+  __forceinline__ Coordinates at(int row, int column) const {
+    return {column, kRaggedRows - count + row, kRaggedRows, end};
+  }
+};
+
+/// L2 eviction priorities, encoded as `createpolicy` would.
+enum class Eviction : u64 {
+  Normal = 0x1000000000000000,
+  First = 0x12F0000000000000,
+  Last = 0x14F0000000000000
+};
+
+__forceinline__ void prefetch(const TensorMap &map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+__forceinline__ void loadBox(u32 destination, const TensorMap &map,
+                             Coordinates at, Barrier barrier,
+                             Eviction eviction = Eviction::Normal) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global"
+               ".mbarrier::complete_tx::bytes.L2::cache_hint"
+               " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(destination),
+               "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w),
+               "r"(barrier.address), "l"(u64(eviction))
+               : "memory");
+}
+
+/// Loads into both blocks of the cluster, and signals both barriers.
+__forceinline__ void multicastBox(u32 destination, const TensorMap &map,
+                                  Coordinates at, Barrier barrier,
+                                  Eviction eviction = Eviction::Normal) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global"
+      ".mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7, %8;" ::"r"(destination),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w),
+      "r"(barrier.address), "h"(u16(0b11)), "l"(u64(eviction))
+      : "memory");
+}
+
+__forceinline__ void storeBox(const TensorMap &map, Coordinates at, u32 source,
+                              Eviction eviction = Eviction::Normal) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint"
+      " [%0, {%1, %2, %3, %4}], [%5], %6;"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(source),
+      "l"(u64(eviction))
+      : "memory");
+}
+
+/// Waits until all but this thread's last `Pending` stores have read their
+/// source.
+template <int Pending>
+__forceinline__ void awaitStoreSources() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+__forceinline__ void awaitStores() {
+  asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+}
+
+} // namespace moefuse::device
+
+#endif // MOEFUSE_KERNELS_HOPPER_TMA_CUH

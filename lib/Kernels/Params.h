@@ -1,0 +1,94 @@
+//===- Params.h - The kernels' parameters -----------------------*- C++ -*-===//
+//
+// Read by the host compiler and by NVRTC, so it includes nothing. A struct that
+// ends in an array is filled by the host at its largest size; the driver copies
+// the prefix that the kernel declares.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef MOEFUSE_KERNELS_PARAMS_H
+#define MOEFUSE_KERNELS_PARAMS_H
+
+namespace moefuse::device {
+
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i64 = long long;
+
+/// Threads in a block of every kernel but the GEMMs.
+constexpr int kBlockThreads = 256;
+/// A GEMM runs two consumer warpgroups and one producer warpgroup.
+constexpr int kGemmThreads = 384;
+/// Columns that one thread of a standalone kernel takes at a time.
+constexpr int kVectorColumns = 8;
+/// Columns that one block of the group sum kernel takes.
+constexpr int kGroupSumColumns = 64;
+/// The row extent of a ragged tensor map; see Hopper/TMA.cuh.
+constexpr int kRaggedRows = 1 << 30;
+/// Where a GEMM's partial row sums begin in its scratch.
+constexpr int kPartialsOffset = 256;
+
+/// The rows of one group.
+struct alignas(8) Span {
+  int start, length;
+};
+
+/// A matrix or a vector. The stride is in bytes.
+struct View {
+  char *data;
+  i64 stride;
+};
+
+/// A CUtensorMap.
+struct alignas(128) TensorMap {
+  u64 opaque[16];
+};
+
+/// Host memory in which a kernel reports bad group sizes.
+struct GroupsError {
+  i64 size, start;
+  int group, rows;
+  int isSet;
+};
+
+struct GroupsParams {
+  const void *source;
+  Span *spans;
+  GroupsError *error;
+  int rows;
+};
+
+template <int Slots>
+struct ActivationParams {
+  const Span *spans;
+  int rows;
+  /// Whether every matrix allows 16-byte accesses.
+  bool isAligned;
+  /// The region's arguments, then its yielded values.
+  View slots[Slots];
+};
+
+/// A GEMM's scratch begins with the counter from which tiles are drawn.
+struct CounterParams {
+  void *counter;
+};
+
+template <int Slots>
+struct LinearParams {
+  TensorMap input, weights[2];
+  View bias[2], biasScale[2];
+  const Span *spans;
+  char *scratch;
+  int rows;
+  /// The region's arguments, then its yielded values. The slot of a product
+  /// says where to keep it.
+  struct {
+    TensorMap map;
+    View view;
+  } slots[Slots];
+};
+
+} // namespace moefuse::device
+
+#endif // MOEFUSE_KERNELS_PARAMS_H

@@ -1,0 +1,52 @@
+//===- Region.cuh - The vocabulary of a generated Spec ----------*- C++ -*-===//
+//
+// The runtime generates one struct, Spec, and instantiates a kernel on it. For
+// an activation it holds:
+//
+//   kWidth, kInterleave   the grid, and the layout of pairs
+//   kInputs, kResults     how many values enter and leave the region
+//   kSlots                the role and type of each, inputs first
+//   apply(in, out)        the region
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef MOEFUSE_KERNELS_REGION_CUH
+#define MOEFUSE_KERNELS_REGION_CUH
+
+#include "Math.cuh"
+
+namespace moefuse::device {
+
+/// A pair takes two slots in a row: Gate, then Up.
+enum class Role { Each, Gate, Up, Row, Group, GroupColumn };
+
+struct Slot {
+  Role role;
+  Type type;
+
+  constexpr bool isPair() const {
+    return role == Role::Gate || role == Role::Up;
+  }
+  constexpr bool isMatrix() const { return role == Role::Each || isPair(); }
+};
+
+/// A GEMM supplies the region's first one or two inputs. Each is a *plane*.
+struct Plane {
+  bool hasBias, hasBiasScale;
+  Type biasScaleType;
+  bool isKept;
+};
+
+/// Where a column of the grid lies in a slot's view. For halves, the view of
+/// Up already begins at the second half.
+template <Role R, int Interleave>
+constexpr int locateColumn(int column) {
+  if constexpr (Interleave == 0 || (R != Role::Gate && R != Role::Up))
+    return column;
+  else
+    return column + (column / Interleave + (R == Role::Up)) * Interleave;
+}
+
+} // namespace moefuse::device
+
+#endif // MOEFUSE_KERNELS_REGION_CUH

@@ -1,0 +1,40 @@
+# Only headers are needed: the driver and NVRTC are loaded on first use.
+set(MOEFUSE_CUDA_INCLUDE_DIR "" CACHE PATH
+  "The directory of cuda.h and nvrtc.h (default: the CUDA Toolkit's)")
+set(cuda_include_dirs ${MOEFUSE_CUDA_INCLUDE_DIR})
+if(NOT cuda_include_dirs)
+  find_package(CUDAToolkit 12 REQUIRED)
+  set(cuda_include_dirs ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+find_package(Threads REQUIRED)
+
+set(kernel_dir ${PROJECT_SOURCE_DIR}/lib/Kernels)
+file(GLOB_RECURSE kernel_headers CONFIGURE_DEPENDS
+  ${kernel_dir}/*.cuh ${kernel_dir}/*.h)
+add_custom_command(OUTPUT KernelHeaders.inc
+  COMMAND ${CMAKE_COMMAND} -DDIRECTORY=${kernel_dir} -DOUTPUT=KernelHeaders.inc
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/EmbedHeaders.cmake
+  DEPENDS ${kernel_headers} EmbedHeaders.cmake)
+
+add_library(moefuse_rt SHARED
+  Cubins.cpp
+  DiskCache.cpp
+  Driver.cpp
+  Groups.cpp
+  Host.cpp
+  Kernel.cpp
+  KernelHeaders.inc
+  Launch.cpp
+  LaunchActivation.cpp
+  LaunchLinear.cpp
+  NVRTC.cpp
+  Operands.cpp
+  Source.cpp
+  Status.cpp
+  TensorMaps.cpp)
+target_include_directories(moefuse_rt PRIVATE ${kernel_dir})
+target_include_directories(moefuse_rt SYSTEM PRIVATE
+  ${cuda_include_dirs} ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(moefuse_rt PRIVATE
+  MoEFuseKernelSpec Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(moefuse_rt PROPERTIES CXX_VISIBILITY_PRESET hidden)

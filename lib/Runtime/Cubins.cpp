@@ -1,0 +1,102 @@
+//===- Cubins.cpp - From a printed spec to machine code -------------------===//
+
+#include "Cubins.h"
+
+#include "DiskCache.h"
+#include "Source.h"
+
+#include "moefuse/Runtime/Host.h"
+#include "moefuse/Runtime/TilePlan.h"
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <thread>
+#include <unordered_map>
+
+using namespace moefuse;
+using namespace moefuse::rt;
+
+Status rt::readSpec(const std::string &text, KernelSpec &spec) {
+  std::string error;
+  std::optional<KernelSpec> parsed = KernelSpec::parse(text, error);
+  if (!parsed)
+    return fail(MOEFUSE_RT_INVALID_ARGUMENT, error);
+  if (auto violation = findLimitViolation(*parsed, kHopperSharedMemory))
+    return fail(MOEFUSE_RT_INVALID_ARGUMENT,
+                "no kernel implements '" + text + "': " + *violation);
+  spec = std::move(*parsed);
+  if (spec.kind == KernelKind::Linear && spec.tiling.rows == 0)
+    spec.tiling = chooseTiling(spec, kHopperSharedMemory);
+  return MOEFUSE_RT_OK;
+}
+
+namespace {
+/// Its own lock lets different kernels compile at once, and each only once.
+struct Entry {
+  std::mutex mutex;
+  std::optional<Cubin> cubin;
+};
+} // namespace
+
+static Entry &getEntry(const std::string &key) {
+  static std::mutex mutex;
+  // Never destroyed, since other threads may still launch during exit.
+  static auto &entries = *new std::unordered_map<std::string, Entry>;
+  std::lock_guard lock(mutex);
+  return entries[key];
+}
+
+Status rt::getCubin(const std::string &source, const std::string &arch,
+                    const Cubin *&cubin, bool &wasCached) {
+  std::string key;
+  MOEFUSE_TRY(describeCompiler(arch, key));
+  key += source;
+
+  Entry &entry = getEntry(key);
+  std::lock_guard lock(entry.mutex);
+  if (!entry.cubin)
+    entry.cubin = readFromDiskCache(key);
+  wasCached = entry.cubin.has_value();
+  if (!entry.cubin) {
+    Cubin compiled;
+    MOEFUSE_TRY(compileCubin(source, arch, compiled));
+    writeToDiskCache(key, compiled);
+    entry.cubin = std::move(compiled);
+  }
+  cubin = &*entry.cubin;
+  return MOEFUSE_RT_OK;
+}
+
+static Status buildKernel(KernelBuild &kernel) {
+  KernelSpec spec;
+  MOEFUSE_TRY(readSpec(kernel.spec, spec));
+  kernel.source = generateSource(spec, kernel.region);
+  const Cubin *cubin = nullptr;
+  MOEFUSE_TRY(getCubin(kernel.source, spec.arch, cubin, kernel.wasCached));
+  kernel.log = cubin->log;
+  return MOEFUSE_RT_OK;
+}
+
+int32_t rt::buildKernels(std::vector<KernelBuild> &kernels) {
+  // Messages belong to threads, so each is carried back to this one.
+  std::vector<std::pair<Status, std::string>> outcomes(kernels.size());
+  std::atomic<size_t> next = 0;
+  auto work = [&] {
+    for (size_t i = next++; i < kernels.size(); i = next++)
+      if (Status status = buildKernel(kernels[i]))
+        outcomes[i] = {status, moefuse_rt_last_error()};
+  };
+  std::vector<std::thread> workers;
+  while (workers.size() + 1 <
+         std::min<size_t>(kernels.size(), std::thread::hardware_concurrency()))
+    workers.emplace_back(work);
+  work();
+  for (std::thread &worker : workers)
+    worker.join();
+
+  for (auto &[status, message] : outcomes)
+    if (status)
+      return fail(status, std::move(message));
+  return MOEFUSE_RT_OK;
+}

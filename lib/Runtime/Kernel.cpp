@@ -1,0 +1,134 @@
+//===- Kernel.cpp - A kernel, loaded into each context that runs it -------===//
+
+#include "Kernel.h"
+
+#include "Cubins.h"
+#include "Params.h"
+
+#include "moefuse/Runtime/TilePlan.h"
+
+#include <algorithm>
+#include <climits>
+
+using namespace moefuse;
+using namespace moefuse::rt;
+
+static CUlaunchAttribute getClusterAttribute(unsigned blocks) {
+  CUlaunchAttribute attribute = {};
+  attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+  attribute.value.clusterDim = {blocks, 1, 1};
+  return attribute;
+}
+
+static Status checkArch(const std::string &wanted) {
+  CUdevice device = 0;
+  std::string arch;
+  MOEFUSE_TRY_DRIVER(cuCtxGetDevice, &device);
+  MOEFUSE_TRY(getArch(device, arch));
+  if (arch != wanted)
+    return fail(MOEFUSE_RT_UNAVAILABLE, "this program was compiled for " +
+                                            wanted + ", but the device is " +
+                                            arch);
+  return MOEFUSE_RT_OK;
+}
+
+Status LoadedKernel::load(const KernelSpec &spec, const std::string &region) {
+  MOEFUSE_TRY(checkArch(spec.arch));
+  const Cubin *cubin = nullptr;
+  bool wasCached = false;
+  MOEFUSE_TRY(
+      getCubin(generateSource(spec, region), spec.arch, cubin, wasCached));
+
+  RelaxedCapture relaxed;
+  CUmodule module = nullptr;
+  MOEFUSE_TRY_DRIVER(cuModuleLoadData, &module, cubin->image.data());
+  for (Phase phase : {Phase::Main, Phase::Reset, Phase::Finish})
+    if (std::optional<std::string> name = getFunctionName(spec, phase))
+      MOEFUSE_TRY_DRIVER(cuModuleGetFunction,
+                         &functions[static_cast<size_t>(phase)], module,
+                         name->c_str());
+  if (spec.tiling.rows == 0)
+    return MOEFUSE_RT_OK;
+
+  sharedBytes = TilePlan(spec, spec.tiling, kHopperSharedMemory).sharedBytes;
+  cluster = spec.tiling.cluster;
+  MOEFUSE_TRY_DRIVER(cuFuncSetAttribute, getFunction(Phase::Main),
+                     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                     static_cast<int>(sharedBytes));
+  CUlaunchAttribute attribute = getClusterAttribute(cluster);
+  const CUlaunchConfig config = {
+      cluster, 1,           1,       device::kGemmThreads, 1,
+      1,       sharedBytes, nullptr, &attribute,           1};
+  int clusters = 0;
+  MOEFUSE_TRY_DRIVER(cuOccupancyMaxActiveClusters, &clusters,
+                     getFunction(Phase::Main), &config);
+  residentBlocks = clusters * cluster;
+  return MOEFUSE_RT_OK;
+}
+
+Status LoadedKernel::launch(Phase phase, int64_t blocks, void *params,
+                            CUstream stream) const {
+  // Every kernel waits for its predecessor itself: see awaitPredecessor.
+  CUlaunchAttribute attributes[2] = {{}, getClusterAttribute(cluster)};
+  attributes[0].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  attributes[0].value.programmaticStreamSerializationAllowed = 1;
+  CUlaunchConfig config = {1, 1, 1, 1, 1, 1, 0, stream, attributes, 1};
+
+  if (phase == Phase::Main && cluster != 0) {
+    blocks = std::min<int64_t>(divideCeil(blocks, cluster) * cluster,
+                               residentBlocks);
+    config.blockDimX = device::kGemmThreads;
+    config.sharedMemBytes = sharedBytes;
+    config.numAttrs = cluster > 1 ? 2 : 1;
+  } else if (phase != Phase::Reset) {
+    config.blockDimX = device::kBlockThreads;
+  }
+  if (blocks > INT_MAX)
+    return fail(MOEFUSE_RT_INVALID_ARGUMENT,
+                std::to_string(blocks) + " thread blocks are too many");
+  config.gridDimX = blocks;
+  MOEFUSE_TRY_DRIVER(cuLaunchKernelEx, &config, getFunction(phase), &params,
+                     nullptr);
+  return MOEFUSE_RT_OK;
+}
+
+Status Kernel::get(moefuse_rt_kernel &handle, Kernel *&kernel) {
+  kernel =
+      static_cast<Kernel *>(__atomic_load_n(&handle.state, __ATOMIC_ACQUIRE));
+  if (kernel)
+    return MOEFUSE_RT_OK;
+
+  KernelSpec spec;
+  MOEFUSE_TRY(readSpec(handle.spec, spec));
+  static std::mutex mutex;
+  // Never destroyed, since other threads may still launch during exit.
+  static auto &kernels =
+      *new std::map<std::pair<std::string, std::string>, Kernel>;
+  std::lock_guard lock(mutex);
+  auto [entry, isNew] = kernels.try_emplace({handle.spec, handle.region});
+  kernel = &entry->second;
+  if (isNew) {
+    kernel->spec = std::move(spec);
+    kernel->region = handle.region;
+  }
+  __atomic_store_n(&handle.state, kernel, __ATOMIC_RELEASE);
+  return MOEFUSE_RT_OK;
+}
+
+Status Kernel::getLoaded(const LoadedKernel *&loaded) {
+  MOEFUSE_TRY(loadDriver());
+  unsigned long long context = 0;
+  if (getDriver().cuCtxGetId(nullptr, &context) != CUDA_SUCCESS)
+    return fail(MOEFUSE_RT_UNAVAILABLE,
+                "this thread has no usable CUDA context");
+
+  std::lock_guard lock(mutex);
+  auto found = contexts.find(context);
+  if (found == contexts.end()) {
+    LoadedKernel fresh;
+    MOEFUSE_TRY(fresh.load(spec, region));
+    found = contexts.emplace(context, fresh).first;
+  }
+  loaded = &found->second;
+  return MOEFUSE_RT_OK;
+}

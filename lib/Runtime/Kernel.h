@@ -1,0 +1,57 @@
+//===- Kernel.h - A kernel, loaded into each context that runs it -*- C++
+//-*-===//
+
+#ifndef MOEFUSE_RUNTIME_KERNEL_H
+#define MOEFUSE_RUNTIME_KERNEL_H
+
+#include "Driver.h"
+#include "Source.h"
+
+#include <array>
+#include <map>
+#include <mutex>
+
+namespace moefuse::rt {
+
+/// A kernel's functions in one context.
+class LoadedKernel {
+public:
+  Status load(const KernelSpec &spec, const std::string &region);
+
+  bool has(Phase phase) const { return getFunction(phase) != nullptr; }
+
+  /// Enqueues `blocks` blocks. A persistent GEMM gets no more than fit at once.
+  Status launch(Phase phase, int64_t blocks, void *params,
+                CUstream stream) const;
+
+private:
+  CUfunction getFunction(Phase phase) const {
+    return functions[static_cast<size_t>(phase)];
+  }
+
+  std::array<CUfunction, 3> functions = {};
+  /// These are 0 unless the kernel is a GEMM.
+  unsigned sharedBytes = 0, cluster = 0, residentBlocks = 0;
+};
+
+class Kernel {
+public:
+  /// There is one Kernel for each spec and region in the process.
+  static Status get(moefuse_rt_kernel &handle, Kernel *&kernel);
+
+  const KernelSpec &getSpec() const { return spec; }
+
+  /// Compiles and loads the kernel on its first use in the current context.
+  Status getLoaded(const LoadedKernel *&loaded);
+
+private:
+  KernelSpec spec;
+  std::string region;
+  std::mutex mutex;
+  /// By context id, which unlike a context's address is never reused.
+  std::map<unsigned long long, LoadedKernel> contexts;
+};
+
+} // namespace moefuse::rt
+
+#endif // MOEFUSE_RUNTIME_KERNEL_H

@@ -1,0 +1,45 @@
+//===- Launch.cpp - The runtime's entry point for kernels -----------------===//
+
+#include "Launch.h"
+
+using namespace moefuse;
+using namespace moefuse::rt;
+
+int32_t moefuse_rt_abi_version(void) { return MOEFUSE_RT_ABI_VERSION; }
+
+int32_t moefuse_rt_launch(moefuse_rt_kernel *handle,
+                          const moefuse_rt_tensor *operands, int64_t rows,
+                          void *scratch, void *stream) {
+  if (handle->abi_version < 1 || handle->abi_version > MOEFUSE_RT_ABI_VERSION)
+    return fail(MOEFUSE_RT_UNAVAILABLE,
+                "this program needs version " +
+                    std::to_string(handle->abi_version) +
+                    " of the runtime's ABI, but the runtime has version " +
+                    std::to_string(MOEFUSE_RT_ABI_VERSION));
+  if (rows < 0 || rows > kMaxRows)
+    return fail(MOEFUSE_RT_INVALID_ARGUMENT,
+                "the row count must be between 0 and " +
+                    std::to_string(kMaxRows) + ", got " + std::to_string(rows));
+
+  Kernel *kernel = nullptr;
+  const LoadedKernel *loaded = nullptr;
+  MOEFUSE_TRY(Kernel::get(*handle, kernel));
+  MOEFUSE_TRY(kernel->getLoaded(loaded));
+  const KernelSpec &spec = kernel->getSpec();
+  Launch launch{spec,
+                *loaded,
+                {spec, operands, rows},
+                static_cast<int>(rows),
+                static_cast<char *>(scratch),
+                static_cast<CUstream>(stream)};
+  switch (spec.kind) {
+  case KernelKind::Groups:
+    return launchGroups(launch);
+  case KernelKind::Linear:
+    return launchLinear(launch);
+  case KernelKind::Activation:
+  case KernelKind::GroupSum:
+    break;
+  }
+  return launchActivation(launch);
+}

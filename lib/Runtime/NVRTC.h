@@ -1,0 +1,26 @@
+//===- NVRTC.h - The CUDA compiler, loaded on first use ---------*- C++ -*-===//
+
+#ifndef MOEFUSE_RUNTIME_NVRTC_H
+#define MOEFUSE_RUNTIME_NVRTC_H
+
+#include "Status.h"
+
+namespace moefuse::rt {
+
+struct Cubin {
+  std::string image;
+  /// The compiler's report of registers and spills.
+  std::string log;
+};
+
+/// Everything but the source that decides what `compileCubin` yields: the
+/// compiler's version, its flags and the embedded headers.
+Status describeCompiler(const std::string &arch, std::string &description);
+
+/// Compiles CUDA that may include the headers of lib/Kernels.
+Status compileCubin(const std::string &source, const std::string &arch,
+                    Cubin &cubin);
+
+} // namespace moefuse::rt
+
+#endif // MOEFUSE_RUNTIME_NVRTC_H

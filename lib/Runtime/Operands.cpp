@@ -1,0 +1,114 @@
+//===- Operands.cpp - Checks a launch's tensors against its spec ----------===//
+
+#include "Operands.h"
+
+#include <algorithm>
+
+using namespace moefuse;
+using namespace moefuse::rt;
+
+/// A ragged tensor map subtracts a row's stride from this.
+static constexpr int64_t kMaxRowStride = int64_t(1) << 35;
+static constexpr int64_t kMaxMatrixStride = int64_t(1) << 40;
+
+static std::string printList(const int64_t *values, size_t count) {
+  std::string text;
+  for (size_t i = 0; i < count; ++i)
+    text += (i ? ", " : "") + std::to_string(values[i]);
+  return "[" + text + "]";
+}
+
+bool Tensor::isAligned() const {
+  return (reinterpret_cast<intptr_t>(data) | rowStride | matrixStride) %
+             kAccessAlignment ==
+         0;
+}
+
+Tensor OperandReader::reject(const char *name, const std::string &problem) {
+  status = fail(MOEFUSE_RT_INVALID_ARGUMENT, std::string(name) + " of a " +
+                                                 getName(spec.kind) +
+                                                 " kernel " + problem);
+  return {};
+}
+
+Tensor OperandReader::take(const char *name, DataType type,
+                           std::initializer_list<int64_t> shape) {
+  const moefuse_rt_tensor &operand = *next++;
+  if (status)
+    return {};
+  const size_t rank = shape.size();
+  if (!std::equal(shape.begin(), shape.end(), operand.sizes))
+    return reject(name, "must have shape " + printList(shape.begin(), rank) +
+                            ", got " + printList(operand.sizes, rank));
+  if (std::count(shape.begin(), shape.end(), 0))
+    return {};
+
+  const int64_t bytes = getByteWidth(type);
+  bool hasValidStrides =
+      operand.sizes[rank - 1] == 1 || operand.strides[rank - 1] == 1;
+  // The stride of an axis with one entry means nothing.
+  auto getStride = [&](size_t fromEnd, int64_t limit) -> int64_t {
+    if (fromEnd >= rank || operand.sizes[rank - 1 - fromEnd] == 1)
+      return 0;
+    int64_t stride = operand.strides[rank - 1 - fromEnd];
+    hasValidStrides &= stride >= 0 && stride < limit / bytes;
+    return hasValidStrides ? stride * bytes : 0;
+  };
+  const Tensor tensor = {static_cast<char *>(operand.data),
+                         operand.sizes[rank - 1], getStride(1, kMaxRowStride),
+                         getStride(2, kMaxMatrixStride)};
+  if (!hasValidStrides)
+    return reject(name, "must have contiguous rows and no negative or huge "
+                        "stride, got strides " +
+                            printList(operand.strides, rank));
+  const intptr_t address = reinterpret_cast<intptr_t>(operand.data);
+  if (address == 0 || address % bytes != 0)
+    return reject(name, "has a null or misaligned address");
+  if (needsAlignment && rank > 1 && !tensor.isAligned())
+    return reject(name, "must have an address and strides that are multiples "
+                        "of 16 bytes, got an address at byte " +
+                            std::to_string(address % kAccessAlignment) +
+                            " and strides of " +
+                            printList(operand.strides, rank) + " elements");
+  return tensor;
+}
+
+device::Span *OperandReader::takeGroups() {
+  const char *name = "the groups";
+  const Tensor groups = take(name, DataType::I32, {spec.groups + 1, 2});
+  if (!status && (groups.rowStride != sizeof(device::Span) ||
+                  reinterpret_cast<intptr_t>(groups.data) % groups.rowStride))
+    reject(name, "must be contiguous and aligned to 8 bytes");
+  return reinterpret_cast<device::Span *>(groups.data);
+}
+
+Tensor *OperandReader::splitPair(const Tensor &pair, DataType type,
+                                 Tensor *slots) const {
+  slots[0] = slots[1] = pair;
+  if (spec.interleave == 0 && pair.data) {
+    slots[0].columns = slots[1].columns = spec.width;
+    slots[1].data += spec.width * getByteWidth(type);
+  }
+  return slots + 2;
+}
+
+Tensor *OperandReader::takePort(const char *name, Port port, Tensor *slots) {
+  switch (port.role) {
+  case PortRole::Pair:
+    return splitPair(take(name, port.type, {rows, 2 * spec.width}), port.type,
+                     slots);
+  case PortRole::Each:
+    *slots = take(name, port.type, {rows, spec.width});
+    break;
+  case PortRole::Row:
+    *slots = take(name, port.type, {rows});
+    break;
+  case PortRole::Group:
+    *slots = take(name, port.type, {spec.groups});
+    break;
+  case PortRole::GroupColumn:
+    *slots = take(name, port.type, {spec.groups, spec.width});
+    break;
+  }
+  return slots + 1;
+}

@@ -1,0 +1,60 @@
+//===- Operands.h - Checks a launch's tensors against its spec --*- C++ -*-===//
+
+#ifndef MOEFUSE_RUNTIME_OPERANDS_H
+#define MOEFUSE_RUNTIME_OPERANDS_H
+
+#include "Params.h"
+#include "Status.h"
+
+#include "moefuse/Runtime/KernelSpec.h"
+
+#include <initializer_list>
+
+namespace moefuse::rt {
+
+/// A checked tensor, as a stack of matrices. Strides are in bytes.
+struct Tensor {
+  char *data = nullptr;
+  int64_t columns = 0, rowStride = 0, matrixStride = 0;
+
+  device::View getView() const { return {data, rowStride}; }
+  bool isAligned() const;
+};
+
+/// Takes a launch's operands in order. After the first mismatch it hands out
+/// empty tensors, and `getStatus` fails.
+class OperandReader {
+public:
+  OperandReader(const KernelSpec &spec, const moefuse_rt_tensor *operands,
+                int64_t rows)
+      : spec(spec), next(operands), rows(rows) {}
+
+  Tensor take(const char *name, DataType type,
+              std::initializer_list<int64_t> shape);
+
+  device::Span *takeGroups();
+
+  /// Appends one tensor for each slot of the port, and returns their end.
+  Tensor *takePort(const char *name, Port port, Tensor *slots);
+
+  /// Makes a pair that runs along the columns two slots, and returns their end.
+  Tensor *splitPair(const Tensor &pair, DataType type, Tensor *slots) const;
+
+  /// From now on, matrices must allow TMA.
+  void requireAlignment() { needsAlignment = true; }
+
+  Status getStatus() const { return status; }
+
+private:
+  Tensor reject(const char *name, const std::string &problem);
+
+  const KernelSpec &spec;
+  const moefuse_rt_tensor *next;
+  const int64_t rows;
+  bool needsAlignment = false;
+  Status status = MOEFUSE_RT_OK;
+};
+
+} // namespace moefuse::rt
+
+#endif // MOEFUSE_RUNTIME_OPERANDS_H

@@ -1,0 +1,24 @@
+//===- Source.h - Instantiates the kernels on a spec ------------*- C++ -*-===//
+
+#ifndef MOEFUSE_RUNTIME_SOURCE_H
+#define MOEFUSE_RUNTIME_SOURCE_H
+
+#include "moefuse/Runtime/KernelSpec.h"
+
+namespace moefuse::rt {
+
+/// The functions of one cubin. Each has Main; a GEMM has the others as needed.
+enum class Phase : uint8_t { Main, Reset, Finish };
+
+/// The name of a phase's function, or nothing if the kernel lacks that phase.
+std::optional<std::string> getFunctionName(const KernelSpec &spec, Phase phase);
+
+/// The threads that share one row in an Activation kernel.
+int64_t getRowThreads(const KernelSpec &spec);
+
+/// CUDA that defines the kernel's Spec struct and its functions.
+std::string generateSource(const KernelSpec &spec, const std::string &region);
+
+} // namespace moefuse::rt
+
+#endif // MOEFUSE_RUNTIME_SOURCE_H

@@ -1,0 +1,23 @@
+//===- TensorMaps.h - Describes tensors to TMA ------------------*- C++ -*-===//
+
+#ifndef MOEFUSE_RUNTIME_TENSORMAPS_H
+#define MOEFUSE_RUNTIME_TENSORMAPS_H
+
+#include "Operands.h"
+
+namespace moefuse::rt {
+
+/// Loads take whole boxes, and stores the 16 rows of one warp.
+enum class Access : uint8_t { Load, Store };
+
+/// A map that clips at the end of any group: see RaggedRows in Hopper/TMA.cuh.
+Status encodeRaggedMap(const Tensor &tensor, Access access,
+                       device::TensorMap &map);
+
+/// A map of one matrix of `rows` rows for each group.
+Status encodeStackMap(const Tensor &tensor, int64_t rows, int64_t groups,
+                      Access access, device::TensorMap &map);
+
+} // namespace moefuse::rt
+
+#endif // MOEFUSE_RUNTIME_TENSORMAPS_H
