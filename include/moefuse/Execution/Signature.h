@@ -1,0 +1,67 @@
+//===- Signature.h - What a compiled function accepts -----------*- C++ -*-===//
+
+#ifndef MOEFUSE_EXECUTION_SIGNATURE_H
+#define MOEFUSE_EXECUTION_SIGNATURE_H
+
+#include "mlir/Support/LLVM.h"
+#include "moefuse/Runtime/ABI.h"
+#include "moefuse/Runtime/KernelSpec.h"
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/Support/Error.h"
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace mlir {
+class FunctionOpInterface;
+} // namespace mlir
+
+namespace mlir::moe {
+
+/// The type as MLIR spells it.
+StringRef getName(moefuse::DataType type);
+
+/// Nothing if `elementType` cannot cross the C ABI.
+std::optional<moefuse::DataType> getDataType(Type elementType);
+
+/// Prints as "[2, 3]".
+std::string formatShape(ArrayRef<int64_t> shape);
+
+/// An argument or a result.
+struct Parameter {
+  std::string name;
+  moefuse::DataType type;
+  /// With `rowsOf`, the first extent is a placeholder.
+  SmallVector<int64_t> shape;
+  /// The argument, perhaps this one, whose first extent this shares.
+  std::optional<unsigned> rowsOf;
+};
+
+struct Signature {
+  std::string name;
+  /// The arguments and then the results, as in a call.
+  std::vector<Parameter> parameters;
+  unsigned numArguments = 0;
+
+  /// Fails with a diagnostic. The function must make no calls.
+  static FailureOr<Signature> get(FunctionOpInterface function);
+
+  ArrayRef<Parameter> getArguments() const {
+    return ArrayRef(parameters).take_front(numArguments);
+  }
+  ArrayRef<Parameter> getResults() const {
+    return ArrayRef(parameters).drop_front(numArguments);
+  }
+
+  /// Checks the sizes of the arguments, which are all that a workspace's size
+  /// depends on.
+  llvm::Error checkArgumentSizes(const moefuse_rt_tensor *tensors) const;
+
+  /// Checks the sizes, strides and addresses of the arguments and results.
+  llvm::Error checkCall(const moefuse_rt_tensor *tensors) const;
+};
+
+} // namespace mlir::moe
+
+#endif // MOEFUSE_EXECUTION_SIGNATURE_H
