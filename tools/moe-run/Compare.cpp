@@ -1,0 +1,78 @@
+//===- Compare.cpp - Measures a result against its reference --------------===//
+
+#include "Compare.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::moe;
+
+/// No larger than any kernel's tile. The last tile takes in the remainder: the
+/// relative error of a few elements is mostly cancellation.
+constexpr int64_t kTileSize = 64;
+
+double moe::getTolerance(DataType type) {
+  switch (type) {
+  case DataType::BF16:
+    return 1e-2;
+  case DataType::F16:
+    return 2e-3;
+  case DataType::F32:
+    return 1e-5;
+  case DataType::I32:
+  case DataType::I64:
+    return 0;
+  }
+  llvm_unreachable("unknown data type");
+}
+
+namespace {
+struct SquaredNorms {
+  double difference = 0, reference = 0;
+
+  void add(double got, double want) {
+    if (std::isfinite(got) && std::isfinite(want)) {
+      difference += (got - want) * (got - want);
+      reference += want * want;
+    } else if (std::isfinite(got) || std::isfinite(want) || got == -want) {
+      difference = INFINITY;
+    }
+  }
+
+  double getRelativeError() const {
+    return difference == 0 ? 0 : std::sqrt(difference / reference);
+  }
+};
+} // namespace
+
+static int64_t getTileEnd(int64_t start, int64_t extent) {
+  return start + 2 * kTileSize > extent ? extent : start + kTileSize;
+}
+
+Comparison moe::compare(const Tensor &got, const Tensor &want) {
+  int64_t rows = want.getRows(), columns = want.getRowSize();
+  Comparison comparison;
+  SquaredNorms whole;
+  for (int64_t top = 0, bottom; top < rows; top = bottom) {
+    bottom = getTileEnd(top, rows);
+    for (int64_t left = 0, right; left < columns; left = right) {
+      right = getTileEnd(left, columns);
+      SquaredNorms tile;
+      for (int64_t row = top; row < bottom; ++row) {
+        for (int64_t i = row * columns + left; i < row * columns + right; ++i) {
+          tile.add(got.load(i), want.load(i));
+          comparison.nonFinite += !std::isfinite(want.load(i));
+        }
+      }
+      whole.difference += tile.difference;
+      whole.reference += tile.reference;
+      if (tile.getRelativeError() > comparison.worstTile) {
+        comparison.worstTile = tile.getRelativeError();
+        comparison.row = top;
+        comparison.column = left;
+      }
+    }
+  }
+  comparison.whole = whole.getRelativeError();
+  return comparison;
+}

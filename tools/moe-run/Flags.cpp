@@ -1,0 +1,100 @@
+//===- Flags.cpp - The command line of moe-run ----------------------------===//
+
+#include "Flags.h"
+
+#include "moefuse/Execution/Error.h"
+#include "moefuse/Pipelines/Pipelines.h"
+#include "llvm/Support/CommandLine.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+namespace cl = llvm::cl;
+
+namespace {
+/// A flag with the name, help and default of one of the pipeline's options.
+template <typename T>
+class PipelineFlag : public cl::opt<T> {
+public:
+  PipelineFlag(PipelineOptions::Option<T> &option, cl::OptionCategory &category)
+      : cl::opt<T>(option.ArgStr, cl::desc(option.HelpStr), cl::cat(category),
+                   cl::init(option.getValue())) {
+    this->setCallback([&option](const T &value) { option = value; });
+  }
+};
+} // namespace
+
+/// Fails if `flag` came with one of `others`, which it would make meaningless.
+static Error checkExcludes(const cl::Option &flag,
+                           ArrayRef<const cl::Option *> others) {
+  for (const cl::Option *other : others)
+    if (flag.getNumOccurrences() && other->getNumOccurrences())
+      return invalidArgument("--{0} cannot be combined with --{1}", flag.ArgStr,
+                             other->ArgStr);
+  return Error::success();
+}
+
+Expected<Flags> moe::parseFlags(int argc, char **argv,
+                                PipelineOptions &pipeline) {
+  // Not globals: in a wheel, this code is in the library that Python loads.
+  static cl::OptionCategory running("Running"), data("Inputs and outputs"),
+      compiling("Compiling");
+  static cl::opt<std::string> file(cl::Positional, cl::Required,
+                                   cl::desc("<file.mlir>"), cl::cat(running));
+  static cl::opt<std::string> entry(
+      "entry", cl::cat(running), cl::value_desc("name"),
+      cl::desc("The function to run, if several are public"));
+  static cl::opt<Device> device(
+      "device", cl::cat(running), cl::init(Device::Auto),
+      cl::desc("Where to run"),
+      cl::values(clEnumValN(Device::Auto, "auto",
+                            "The GPU if there is one, or else the CPU"),
+                 clEnumValN(Device::CPU, "cpu", "The CPU"),
+                 clEnumValN(Device::CUDA, "cuda", "CUDA device 0")));
+  static cl::opt<bool> verify(
+      "verify", cl::cat(running),
+      cl::desc("Compare the results with a float64 interpreter's"));
+  static cl::opt<bool> benchmark("benchmark", cl::cat(running),
+                                 cl::desc("Time warm calls"));
+  static cl::opt<std::string> precompile(
+      "precompile", cl::cat(running), cl::value_desc("target"),
+      cl::desc("Only fill the kernel cache for a target, such as sm_90a"));
+
+  static cl::opt<std::string> inputs(
+      "inputs", cl::cat(data), cl::value_desc("file"),
+      cl::desc("Read the arguments, by name, from a safetensors file"));
+  static cl::opt<std::string> outputs(
+      "outputs", cl::cat(data), cl::value_desc("file"),
+      cl::desc("Write the results to a safetensors file"));
+  static cl::opt<uint64_t> seed("seed", cl::cat(data),
+                                cl::desc("The seed of random inputs"));
+  static cl::opt<int64_t> rows("rows", cl::cat(data),
+                               cl::desc("The row count of random inputs"));
+  static cl::list<int64_t> groupSizes(
+      "group-sizes", cl::cat(data), cl::CommaSeparated, cl::value_desc("n,..."),
+      cl::desc("The group sizes of random inputs"));
+
+  static PipelineFlag<std::string> backend(pipeline.backend, compiling),
+      tiling(pipeline.tiling, compiling);
+  static PipelineFlag<bool> strict(pipeline.strict, compiling),
+      preciseMath(pipeline.preciseMath, compiling),
+      fuse(pipeline.fuse, compiling);
+
+  cl::HideUnrelatedOptions({&running, &data, &compiling});
+  cl::ParseCommandLineOptions(argc, argv, "Compiles and runs a moe function\n");
+
+  if (Error error = checkExcludes(inputs, {&seed, &rows, &groupSizes}))
+    return error;
+  if (Error error = checkExcludes(precompile,
+                                  {&entry, &device, &verify, &benchmark, &inputs,
+                                   &outputs, &seed, &rows, &groupSizes}))
+    return error;
+  for (const auto *flag : {&entry, &precompile, &inputs, &outputs})
+    if (flag->getNumOccurrences() && flag->empty())
+      return invalidArgument("--{0} must not be empty", flag->ArgStr);
+
+  RandomOptions random{seed, std::nullopt, groupSizes};
+  if (rows.getNumOccurrences())
+    random.rows = rows;
+  return Flags{file,   entry,  inputs, outputs,  precompile,
+               device, random, verify, benchmark};
+}

@@ -1,0 +1,317 @@
+//===- Interpreter.cpp - The float64 reference of --verify ----------------===//
+//
+// To support another op, add an `evaluate` overload and list it in `dispatch`.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Interpreter.h"
+
+#include "Compare.h"
+#include "ScalarFunction.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Interfaces/CallInterfaces.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "moefuse/Dialect/IR/MoE.h"
+#include "moefuse/Execution/Error.h"
+#include "moefuse/Execution/Signature.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/Parallel.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+
+namespace {
+struct Span {
+  int64_t start, end;
+};
+
+class Interpreter {
+public:
+  /// Returns the operands of the block's terminator.
+  Expected<std::vector<Reference>> run(Block &block,
+                                       ArrayRef<Reference> arguments);
+
+private:
+  Error dispatch(Operation *op);
+  Error evaluate(GroupsOp op);
+  Error evaluate(GroupedLinearOp op);
+  Error evaluate(ActivationOp op);
+  /// Makes what `block` returns the results of `op`.
+  Error evaluateAs(Operation *op, Block &block, ValueRange arguments);
+
+  /// Creates zeroed results, in which a dynamic extent becomes `rows`.
+  Error createResults(Operation *op, int64_t rows);
+  /// The groups of `rows` rows. Without a groups value they are one group.
+  Expected<SmallVector<Span>> getSpans(Value groups, int64_t rows);
+  Error checkRows(Operation *op, Value operand, int64_t rows);
+
+  Tensor &get(Value value) { return values.find(value)->second.tensor; }
+  std::vector<Reference> getAll(ValueRange range);
+
+  DenseMap<Value, Reference> values;
+};
+
+/// How an input or a result of an activation lies on the grid.
+struct Port {
+  Role role;
+  Tensor tensor;
+  /// For a summed result, its elements before rounding.
+  std::vector<double> sums = {};
+
+  /// The flat index of a point's value: for a pair, its gate (`part` 0) or up.
+  int64_t locate(int64_t group, int64_t row, int64_t column, int part,
+                 int64_t width, int64_t pairBlock) const {
+    switch (role) {
+    case Role::Each:
+      return row * width + column;
+    case Role::Pair:
+      return row * 2 * width + (column / pairBlock * 2 + part) * pairBlock +
+             column % pairBlock;
+    case Role::Row:
+      return row;
+    case Role::Group:
+      return tensor.getShape().size() == 1 ? group : group * width + column;
+    }
+    llvm_unreachable("unknown role");
+  }
+  int getParts() const { return role == Role::Pair ? 2 : 1; }
+};
+} // namespace
+
+//===----------------------------------------------------------------------===//
+// Values
+//===----------------------------------------------------------------------===//
+
+std::vector<Reference> Interpreter::getAll(ValueRange range) {
+  std::vector<Reference> all;
+  for (Value value : range)
+    all.push_back(values.at(value));
+  return all;
+}
+
+Error Interpreter::createResults(Operation *op, int64_t rows) {
+  double tolerance = 0;
+  for (Value operand : op->getOperands())
+    tolerance = std::max(tolerance, values.at(operand).tolerance);
+  op->walk([&](Operation *nested) {
+    for (Type type : nested->getResultTypes())
+      if (std::optional<DataType> rounded =
+              getDataType(getElementTypeOrSelf(type)))
+        tolerance = std::max(tolerance, getTolerance(*rounded));
+  });
+
+  for (Value result : op->getResults()) {
+    auto type = cast<RankedTensorType>(result.getType());
+    SmallVector<int64_t> shape(type.getShape());
+    llvm::replace(shape, ShapedType::kDynamic, rows);
+    auto tensor = Tensor::create(*getDataType(type.getElementType()), shape);
+    if (!tensor)
+      return tensor.takeError();
+    values[result] = {*tensor, tolerance};
+  }
+  return Error::success();
+}
+
+// The compiler may have dropped an unused op, and with it these two checks.
+Expected<SmallVector<Span>> Interpreter::getSpans(Value groups, int64_t rows) {
+  if (!groups)
+    return SmallVector<Span>{{0, rows}};
+  SmallVector<Span> spans;
+  const Tensor &table = get(groups);
+  for (int64_t group = 0; group < table.getRows() - 1; ++group) {
+    int64_t start = table.loadInteger(2 * group);
+    int64_t length = table.loadInteger(2 * group + 1);
+    if (start < 0 || length < 0 || length > rows - start)
+      return invalidArgument("group {0} must lie within {1} rows, but starts "
+                             "at {2} and has size {3}",
+                             group, rows, start, length);
+    spans.push_back({start, start + length});
+  }
+  return spans;
+}
+
+Error Interpreter::checkRows(Operation *op, Value operand, int64_t rows) {
+  if (!operand || get(operand).getRows() == rows)
+    return Error::success();
+  return invalidArgument("the operands of '{0}' must have one row count, but "
+                         "have {1} and {2}",
+                         op->getName().getStringRef(), rows,
+                         get(operand).getRows());
+}
+
+//===----------------------------------------------------------------------===//
+// Ops
+//===----------------------------------------------------------------------===//
+
+/// Fills the ABI's table, but for the entry of the dead rows.
+Error Interpreter::evaluate(GroupsOp op) {
+  Tensor source = get(op.getSource());
+  auto table = Tensor::create(DataType::I64, {source.getRows() + 1, 2});
+  if (!table)
+    return table.takeError();
+  // Unsigned, so that absurd sizes wrap and getSpans rejects them.
+  uint64_t start = 0;
+  for (int64_t group = 0; group < source.getRows(); ++group) {
+    uint64_t end = source.loadInteger(group);
+    if (op.getEncoding() == GroupsEncoding::Sizes)
+      end += start;
+    table->storeInteger(2 * group, start);
+    table->storeInteger(2 * group + 1, end - start);
+    start = end;
+  }
+  values[op] = {*table};
+  return Error::success();
+}
+
+Error Interpreter::evaluate(GroupedLinearOp op) {
+  int64_t rows = get(op.getInput()).getRows();
+  auto spans = getSpans(op.getGroups(), rows);
+  if (!spans)
+    return spans.takeError();
+  if (Error error = checkRows(op, op.getBiasScale(), rows))
+    return error;
+  if (Error error = createResults(op, rows))
+    return error;
+
+  Tensor &input = get(op.getInput()), &weight = get(op.getWeight());
+  Tensor *bias = op.getBias() ? &get(op.getBias()) : nullptr;
+  Tensor *scale = op.getBiasScale() ? &get(op.getBiasScale()) : nullptr;
+  Tensor &result = get(op);
+  int64_t in = input.getRowSize(), out = result.getRowSize();
+  bool transposed = op.getTransposed();
+
+  // As [in, out], so that the innermost loop has no carried sum.
+  std::vector<double> matrix(in * out);
+  for (int64_t group = 0, count = spans->size(); group < count; ++group) {
+    Span span = (*spans)[group];
+    if (span.start == span.end)
+      continue;
+    for (int64_t k = 0; k < in; ++k)
+      for (int64_t n = 0; n < out; ++n)
+        matrix[k * out + n] = weight.load(
+            group * in * out + (transposed ? k * out + n : n * in + k));
+
+    llvm::parallelFor(span.start, span.end, [&](int64_t row) {
+      std::vector<double> storage(out);
+      double *sums = storage.data();
+      for (int64_t k = 0; k < in; ++k) {
+        double x = input.load(row * in + k);
+        const double *weights = &matrix[k * out];
+        for (int64_t n = 0; n < out; ++n)
+          sums[n] += x * weights[n];
+      }
+      for (int64_t n = 0; n < out; ++n) {
+        if (bias)
+          sums[n] +=
+              (scale ? scale->load(row) : 1) * bias->load(group * out + n);
+        result.store(row * out + n, sums[n]);
+      }
+    });
+  }
+  return Error::success();
+}
+
+Error Interpreter::evaluate(ActivationOp op) {
+  SmallVector<Port> inputs, results;
+  std::optional<int64_t> rows;
+  for (auto [index, input] : llvm::enumerate(op.getInputs())) {
+    inputs.push_back({op.getInputRole(index), get(input)});
+    if (inputs.back().role == Role::Group)
+      continue;
+    rows = rows.value_or(get(input).getRows());
+    if (Error error = checkRows(op, input, *rows))
+      return error;
+  }
+  auto spans = getSpans(op.getGroups(), *rows);
+  if (!spans)
+    return spans.takeError();
+  auto function = ScalarFunction::create(op.getRegion().front());
+  if (!function)
+    return function.takeError();
+  if (Error error = createResults(op, *rows))
+    return error;
+  for (auto [index, result] : llvm::enumerate(op.getResults())) {
+    Port &port = results.emplace_back(Port{op.getResultRole(index), get(result)});
+    if (port.role == Role::Row || port.role == Role::Group)
+      port.sums.resize(port.tensor.getRows() * port.tensor.getRowSize());
+  }
+
+  int64_t width = op.getWidth();
+  int64_t pairBlock = op.getInterleave().value_or(width);
+  SmallVector<double> scalars;
+  auto evaluatePoint = [&](int64_t group, int64_t row, int64_t column) {
+    scalars.clear();
+    for (const Port &port : inputs)
+      for (int part = 0; part < port.getParts(); ++part)
+        scalars.push_back(port.tensor.load(
+            port.locate(group, row, column, part, width, pairBlock)));
+    function->evaluate(scalars);
+    const double *yielded = scalars.data();
+    for (Port &port : results) {
+      for (int part = 0; part < port.getParts(); ++part, ++yielded) {
+        int64_t index = port.locate(group, row, column, part, width, pairBlock);
+        if (port.sums.empty())
+          port.tensor.store(index, *yielded);
+        else
+          port.sums[index] += *yielded;
+      }
+    }
+  };
+  for (auto [group, span] : llvm::enumerate(*spans))
+    for (int64_t row = span.start; row < span.end; ++row)
+      for (int64_t column = 0; column < width; ++column)
+        evaluatePoint(group, row, column);
+
+  for (Port &port : results)
+    for (auto [index, sum] : llvm::enumerate(port.sums))
+      port.tensor.store(index, sum);
+  return Error::success();
+}
+
+Error Interpreter::evaluateAs(Operation *op, Block &block,
+                              ValueRange arguments) {
+  auto results = run(block, getAll(arguments));
+  if (!results)
+    return results.takeError();
+  for (auto [value, result] : llvm::zip_equal(op->getResults(), *results))
+    values[value] = result;
+  return Error::success();
+}
+
+Error Interpreter::dispatch(Operation *op) {
+  if (auto call = dyn_cast<CallOpInterface>(op))
+    if (auto callee = dyn_cast_if_present<FunctionOpInterface>(
+            call.resolveCallable());
+        callee && callee.getFunctionBody().hasOneBlock())
+      return evaluateAs(op, callee.front(), call.getArgOperands());
+
+  return llvm::TypeSwitch<Operation *, Error>(op)
+      .Case<GroupsOp, GroupedLinearOp, ActivationOp>(
+          [&](auto known) { return evaluate(known); })
+      .Case([&](FusedOp fused) {
+        return evaluateAs(op, fused.getRegion().front(), {});
+      })
+      .Default([&](Operation *) {
+        return invalidArgument("--verify has no reference for '{0}'",
+                               op->getName().getStringRef());
+      });
+}
+
+Expected<std::vector<Reference>>
+Interpreter::run(Block &block, ArrayRef<Reference> arguments) {
+  for (auto [value, argument] :
+       llvm::zip_equal(block.getArguments(), arguments))
+    values[value] = argument;
+  for (Operation &op : block.without_terminator())
+    if (Error error = dispatch(&op))
+      return error;
+  return getAll(block.getTerminator()->getOperands());
+}
+
+Expected<std::vector<Reference>> moe::interpret(FunctionOpInterface function,
+                                                ArrayRef<Tensor> arguments) {
+  std::vector<Reference> exact;
+  for (const Tensor &argument : arguments)
+    exact.push_back({argument});
+  return Interpreter().run(function.front(), exact);
+}

@@ -1,0 +1,200 @@
+//===- MoERun.cpp - The moe-run tool --------------------------------------===//
+
+#include "Call.h"
+#include "Compare.h"
+#include "Flags.h"
+#include "Interpreter.h"
+#include "Safetensors.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "moefuse/Execution/Error.h"
+#include "moefuse/Execution/Source.h"
+#include "moefuse/Pipelines/Pipelines.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/WithColor.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+using llvm::formatv;
+using llvm::outs;
+namespace rt = moefuse::rt;
+
+/// Says where the program will run, and returns that target's name.
+static Expected<std::string> chooseTarget(Device device) {
+  if (device == Device::CPU) {
+    outs() << "device: cpu\n";
+    return "cpu";
+  }
+  rt::DeviceInfo gpu;
+  int32_t status = rt::useDevice(0, &gpu);
+  if (status == MOEFUSE_RT_UNAVAILABLE && device == Device::Auto) {
+    outs() << "device: cpu (" << moefuse_rt_last_error() << ")\n";
+    return "cpu";
+  }
+  if (Error error = checkRuntime(status))
+    return error;
+  outs() << formatv("device: cuda ({0}, {1})\n", gpu.name, gpu.arch);
+  return gpu.arch;
+}
+
+static Expected<const Function &> findEntry(const Program &program,
+                                            StringRef name) {
+  ArrayRef<Function> functions = program.getFunctions();
+  SmallVector<StringRef> names;
+  for (const Function &function : functions) {
+    names.push_back(function.getSignature().name);
+    if (name.empty() ? functions.size() == 1 : name == names.back())
+      return function;
+  }
+  return invalidArgument(
+      "--entry must name one of the public functions [{0}], but is {1}",
+      llvm::iterator_range(names),
+      name.empty() ? "missing" : "'" + name.str() + "'");
+}
+
+static Error precompile(const Program &program) {
+  std::vector<rt::KernelBuild> kernels = program.getKernels().vec();
+  if (Error error = checkRuntime(rt::buildKernels(kernels)))
+    return error;
+  for (auto [name, kernel] : llvm::zip_equal(program.getKernelNames(), kernels))
+    outs() << name << (kernel.wasCached ? ": cached\n" : ": compiled\n");
+  return Error::success();
+}
+
+static Error verifyResults(ModuleOp module, const Signature &signature,
+                           ArrayRef<Tensor> arguments,
+                           ArrayRef<Tensor> results) {
+  auto references = interpret(
+      module.lookupSymbol<FunctionOpInterface>(signature.name), arguments);
+  if (!references)
+    return references.takeError();
+
+  SmallVector<StringRef> wrong;
+  for (auto [parameter, got, want] :
+       llvm::zip_equal(signature.getResults(), results, *references)) {
+    if (got.getShape() != want.tensor.getShape())
+      return invalidArgument("'{0}' should be a {1}, but is a {2}",
+                             parameter.name, want.tensor.formatType(),
+                             got.formatType());
+    Comparison error = compare(got, want.tensor);
+    // The whole's error never exceeds the worst tile's.
+    bool isClose = error.worstTile <= want.tolerance;
+    outs() << formatv("{0}: {1}: error {2:e1}, worst tile {3:e1} at [{4}, {5}], "
+                      "tolerance {6:e0}",
+                      parameter.name, isClose ? "ok" : "WRONG", error.whole,
+                      error.worstTile, error.row, error.column, want.tolerance);
+    if (error.nonFinite)
+      outs() << ", " << error.nonFinite << " non-finite in the reference";
+    outs() << "\n";
+    if (!isClose)
+      wrong.push_back(parameter.name);
+  }
+  if (!wrong.empty())
+    return llvm::createStringError(
+        formatv("verification failed for {0}", llvm::iterator_range(wrong)));
+  outs() << "verified\n";
+  return Error::success();
+}
+
+static Error benchmark(Call &call) {
+  // A sample is long enough to hide the cost of the timer. Finding its length
+  // also warms the device up.
+  constexpr double sampleMilliseconds = 20;
+  constexpr size_t numSamples = 21;
+  int64_t count = 1;
+  for (;; count *= 2) {
+    Expected<double> each = call.time(count);
+    if (!each)
+      return each.takeError();
+    if (*each * count >= sampleMilliseconds)
+      break;
+  }
+  std::array<double, numSamples> samples;
+  for (double &sample : samples)
+    if (Error error = call.time(count).moveInto(sample))
+      return error;
+  llvm::sort(samples);
+  outs() << formatv("time per call: median {0:f4} ms, min {1:f4} ms, max "
+                    "{2:f4} ms ({3} samples of {4} calls)\n",
+                    samples[numSamples / 2], samples.front(), samples.back(),
+                    numSamples, count);
+  return Error::success();
+}
+
+static Error execute(const Flags &flags, ModuleOp module,
+                     const Function &function, bool onGPU) {
+  const Signature &signature = function.getSignature();
+  auto arguments =
+      flags.inputs.empty()
+          ? makeRandomInputs(module, signature, flags.random, outs())
+          : readSafetensors(flags.inputs, signature.getArguments());
+  if (!arguments)
+    return arguments.takeError();
+  Expected<Call> call = Call::create(function, *arguments, onGPU);
+  if (!call)
+    return call.takeError();
+  auto results = call->run();
+  if (!results)
+    return results.takeError();
+  for (auto [parameter, result] :
+       llvm::zip_equal(signature.getResults(), *results))
+    outs() << parameter.name << ": " << result.formatType() << "\n";
+
+  if (flags.verify)
+    if (Error error = verifyResults(module, signature, *arguments, *results))
+      return error;
+  if (flags.benchmark)
+    if (Error error = benchmark(*call))
+      return error;
+  if (flags.outputs.empty())
+    return Error::success();
+  return writeSafetensors(flags.outputs, signature.getResults(), *results);
+}
+
+static Error run(int argc, char **argv) {
+  PipelineOptions pipeline;
+  Expected<Flags> flags = parseFlags(argc, argv, pipeline);
+  if (!flags)
+    return flags.takeError();
+  auto file = llvm::MemoryBuffer::getFileOrSTDIN(flags->file);
+  if (!file)
+    return llvm::createFileError(flags->file, file.getError());
+  auto source = Source::parse(std::move(*file));
+  if (!source)
+    return source.takeError();
+
+  if (flags->precompile == "cpu")
+    return invalidArgument("--precompile needs a GPU's target, such as sm_90a: "
+                           "the CPU has no kernel cache");
+  Expected<std::string> target = flags->precompile.empty()
+                                     ? chooseTarget(flags->device)
+                                     : flags->precompile;
+  if (!target)
+    return target.takeError();
+  pipeline.target = *target;
+  auto program = Program::compile(**source, pipeline);
+  if (!program)
+    return program.takeError();
+  for (const Remark &remark : (*program)->getRemarks())
+    outs() << remark.location << ": remark: " << remark.message << "\n";
+
+  if (!flags->precompile.empty())
+    return precompile(**program);
+  auto function = findEntry(**program, flags->entry);
+  if (!function)
+    return function.takeError();
+  return execute(*flags, (*source)->getModule(), *function, *target != "cpu");
+}
+
+extern "C" int moefuse_private_run_main(int argc, char **argv) {
+  llvm::InitLLVM initialization(argc, argv);
+  outs().SetUnbuffered();
+  Error error = run(argc, argv);
+  if (!error)
+    return EXIT_SUCCESS;
+  std::string message = toString(std::move(error));
+  // The compiler's diagnostics bring their own location and label.
+  if (!StringRef(message).contains(" error: "))
+    llvm::WithColor::error(llvm::errs(), "moe-run");
+  llvm::errs() << message << "\n";
+  return EXIT_FAILURE;
+}

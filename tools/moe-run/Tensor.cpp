@@ -1,0 +1,104 @@
+//===- Tensor.cpp - A contiguous tensor in host memory --------------------===//
+
+#include "Tensor.h"
+
+#include "moefuse/Execution/Error.h"
+#include "moefuse/Execution/Signature.h"
+#include "llvm/Support/MathExtras.h"
+
+#include <cmath>
+#include <cstring>
+
+using namespace mlir;
+using namespace mlir::moe;
+
+static uint16_t toBF16(float value) {
+  if (std::isnan(value))
+    return 0x7fc0;
+  auto bits = llvm::bit_cast<uint32_t>(value);
+  uint32_t isOdd = bits >> 16 & 1;
+  return (bits + 0x7fff + isOdd) >> 16;
+}
+
+static float fromBF16(uint16_t bits) {
+  return llvm::bit_cast<float>(uint32_t{bits} << 16);
+}
+
+double moe::roundTo(DataType type, double value) {
+  auto single = static_cast<float>(value);
+  if (type == DataType::BF16)
+    return fromBF16(toBF16(single));
+  if (type == DataType::F16)
+    return static_cast<_Float16>(single);
+  return single;
+}
+
+std::optional<int64_t> moe::getByteSize(DataType type,
+                                        ArrayRef<int64_t> shape) {
+  int64_t bytes = moefuse::getByteWidth(type);
+  for (int64_t extent : shape)
+    if (extent < 0 || llvm::MulOverflow(bytes, extent, bytes))
+      return std::nullopt;
+  return bytes;
+}
+
+Expected<Tensor> Tensor::create(DataType type, ArrayRef<int64_t> shape) {
+  Tensor tensor;
+  tensor.type = type;
+  tensor.shape.assign(shape);
+  std::optional<int64_t> bytes = getByteSize(type, shape);
+  void *memory = nullptr;
+  if (!bytes || posix_memalign(&memory, MOEFUSE_RT_WORKSPACE_ALIGNMENT,
+                               std::max<int64_t>(*bytes, 1)))
+    return invalidArgument("not enough memory for a {0}", tensor.formatType());
+  std::memset(memory, 0, *bytes);
+  tensor.memory.reset(static_cast<char *>(memory), std::free);
+  tensor.byteSize = *bytes;
+  return tensor;
+}
+
+int64_t Tensor::getRowSize() const {
+  return shape.empty() ? 1 : llvm::product_of(getShape().drop_front());
+}
+
+double Tensor::load(int64_t index) const {
+  if (type == DataType::BF16)
+    return fromBF16(at<uint16_t>(index));
+  if (type == DataType::F16)
+    return static_cast<float>(at<_Float16>(index));
+  return type == DataType::F32 ? static_cast<double>(at<float>(index))
+                               : static_cast<double>(loadInteger(index));
+}
+
+void Tensor::store(int64_t index, double value) {
+  auto single = static_cast<float>(value);
+  if (type == DataType::BF16)
+    at<uint16_t>(index) = toBF16(single);
+  else if (type == DataType::F16)
+    at<_Float16>(index) = static_cast<_Float16>(single);
+  else if (type == DataType::F32)
+    at<float>(index) = single;
+  else
+    storeInteger(index, std::llround(value));
+}
+
+int64_t Tensor::loadInteger(int64_t index) const {
+  return type == DataType::I32 ? at<int32_t>(index) : at<int64_t>(index);
+}
+
+void Tensor::storeInteger(int64_t index, int64_t value) {
+  if (type == DataType::I32)
+    at<int32_t>(index) = static_cast<int32_t>(value);
+  else
+    at<int64_t>(index) = value;
+}
+
+void Tensor::poison(int64_t firstRow) {
+  size_t start = firstRow * getRowSize() * moefuse::getByteWidth(type);
+  if (start < byteSize)
+    std::memset(memory.get() + start, 0xff, byteSize - start);
+}
+
+std::string Tensor::formatType() const {
+  return getName(type).str() + formatShape(shape);
+}
