@@ -8,4 +8,4 @@ target_link_options(moefuse PRIVATE
   LINKER:--no-undefined "LINKER:--version-script=${exports}")
 set_target_properties(moefuse PROPERTIES LINK_DEPENDS ${exports})
 
-moefuse_install(moefuse moefuse_rt)
+moefuse_install(moefuse)

@@ -3,4 +3,4 @@ moefuse_library(MoEFuseExecution
   Program.cpp
   Signature.cpp
   Source.cpp
-  LINK MoEFusePipelines MoEFuseKernelSpec moefuse_rt)
+  LINK MoEFuseEntry MoEFuseKernelSpec MoEFusePipelines moefuse_rt)

@@ -36,9 +36,10 @@ Error Function::run(const moefuse_rt_tensor *tensors, void *workspace,
                            "multiple of {1}, but its address is {2:x}",
                            workspaceSize(tensors),
                            MOEFUSE_RT_WORKSPACE_ALIGNMENT, address);
-  if (runsOnGPU)
-    if (Error error = checkRuntime(moefuse::rt::useDevice(device, nullptr)))
-      return error;
+  if (Error error = runsOnGPU
+                        ? checkRuntime(moefuse::rt::useDevice(device, nullptr))
+                        : signature.checkGroupTables(tensors))
+    return error;
   return checkRuntime(entry(tensors, workspace, stream));
 }
 
@@ -49,8 +50,7 @@ Error Function::run(const moefuse_rt_tensor *tensors, void *workspace,
 Program::Program() = default;
 Program::~Program() = default;
 
-LogicalResult Program::lower(Operation *op, const PipelineOptions &options) {
-  auto module = cast<ModuleOp>(op);
+LogicalResult Program::lower(ModuleOp module, const PipelineOptions &options) {
   auto runStage = [&](auto buildStage) {
     auto passes = PassManager::on<ModuleOp>(module.getContext());
     buildStage(passes, options);
@@ -80,7 +80,7 @@ LogicalResult Program::lower(Operation *op, const PipelineOptions &options) {
   return runStage(buildLLVMStage);
 }
 
-Error Program::load(Operation *module) {
+Error Program::load(ModuleOp module) {
   if (Error error =
           createEngine(module, /*optimize=*/!runsOnGPU).moveInto(engine))
     return error;

@@ -2,7 +2,7 @@
 
 #include "moefuse/Execution/Signature.h"
 
-#include "moefuse/Analysis/RowCounts.h"
+#include "moefuse/Conversion/Entry/Entry.h"
 #include "moefuse/Dialect/IR/MoE.h"
 #include "moefuse/Execution/Error.h"
 
@@ -10,22 +10,6 @@ using namespace mlir;
 using namespace mlir::moe;
 using llvm::Error;
 using moefuse::DataType;
-
-StringRef moe::getName(DataType type) {
-  switch (type) {
-  case DataType::BF16:
-    return "bf16";
-  case DataType::F16:
-    return "f16";
-  case DataType::F32:
-    return "f32";
-  case DataType::I32:
-    return "i32";
-  case DataType::I64:
-    return "i64";
-  }
-  llvm_unreachable("unknown data type");
-}
 
 std::optional<DataType> moe::getDataType(Type elementType) {
   if (elementType.isBF16())
@@ -49,61 +33,46 @@ std::string moe::formatShape(ArrayRef<int64_t> shape) {
 // Reading a signature
 //===----------------------------------------------------------------------===//
 
-static FailureOr<Parameter> getParameter(Value value, std::string name,
-                                         const RowCounts &rowCounts) {
-  if (auto groups = dyn_cast<GroupsType>(value.getType()))
-    return Parameter{name, DataType::I32, {groups.getCount() + 1, 2}, {}};
-
-  auto tensor = dyn_cast<RankedTensorType>(value.getType());
-  std::optional<DataType> type =
-      tensor ? getDataType(tensor.getElementType()) : std::nullopt;
-  if (!type || tensor.getRank() > MOEFUSE_RT_MAX_RANK ||
-      tensor.getNumDynamicDims() >
-          (tensor.getRank() > 0 && tensor.isDynamicDim(0)))
-    return emitError(value.getLoc())
-           << "'" << name << "' must be a tensor of bf16, f16, f32, i32 or i64 "
-           << "with at most " << MOEFUSE_RT_MAX_RANK << " extents, of which "
-           << "only the first is dynamic, but is " << value.getType();
-
-  Parameter parameter{name, *type, llvm::to_vector(tensor.getShape()), {}};
-  if (tensor.hasStaticShape())
+static Parameter getParameter(Value value, const Twine &name,
+                              const RowCounts &rowCounts) {
+  RankedTensorType type = getStorageType(value.getType());
+  Parameter parameter{name.str(), *getDataType(type.getElementType()),
+                      llvm::to_vector(type.getShape()), std::nullopt,
+                      isa<GroupsType>(value.getType())};
+  if (type.hasStaticShape())
     return parameter;
-  std::optional<RowCount> rows = rowCounts.lookup(value);
-  if (!rows)
-    return emitError(value.getLoc())
-           << "no argument determines the row count of '" << name << "'";
-  if (rows->constant)
-    parameter.shape.front() = *rows->constant;
+  RowCount rows = *rowCounts.lookup(value);
+  if (rows.constant)
+    parameter.shape.front() = *rows.constant;
   else
-    parameter.rowsOf = rows->argument.getArgNumber();
+    parameter.rowsOf = rows.argument.getArgNumber();
   return parameter;
 }
 
 FailureOr<Signature> Signature::get(FunctionOpInterface function) {
-  if (!function.getFunctionBody().hasOneBlock())
-    return function.emitOpError("must have one block, but has ")
-           << function.getFunctionBody().getBlocks().size();
-  FailureOr<RowCounts> rowCounts = RowCounts::compute(function);
+  FailureOr<RowCounts> rowCounts = checkEntry(function);
   if (failed(rowCounts))
     return failure();
 
-  Signature signature{function.getName().str(), {}, function.getNumArguments()};
-  auto add = [&](Value value, const Twine &name) {
-    FailureOr<Parameter> parameter =
-        getParameter(value, name.str(), *rowCounts);
-    if (succeeded(parameter))
-      signature.parameters.push_back(std::move(*parameter));
-    return LogicalResult(parameter);
-  };
+  Signature signature;
+  signature.name = function.getName();
+  signature.numArguments = function.getNumArguments();
   for (BlockArgument argument : function.getArguments()) {
+    unsigned number = argument.getArgNumber();
     auto named = dyn_cast<NameLoc>(argument.getLoc());
-    if (failed(named ? add(argument, named.getName().getValue())
-                     : add(argument, "arg" + Twine(argument.getArgNumber()))))
-      return failure();
+    signature.parameters.push_back(getParameter(
+        argument,
+        named ? named.getName().str() : "arg" + std::to_string(number),
+        *rowCounts));
+    std::optional<RowCount> rows = rowCounts->lookup(argument);
+    if (rows && signature.parameters.back().isGroups)
+      signature.groupTables.push_back(
+          {number, rows->constant,
+           rows->constant ? 0 : rows->argument.getArgNumber()});
   }
   for (OpOperand &result : function.front().getTerminator()->getOpOperands())
-    if (failed(add(result.get(), "result" + Twine(result.getOperandNumber()))))
-      return failure();
+    signature.parameters.push_back(getParameter(
+        result.get(), "result" + Twine(result.getOperandNumber()), *rowCounts));
   return signature;
 }
 
@@ -161,6 +130,8 @@ static Error checkMemory(const Parameter &parameter,
       continue;
     if (dim == rank - 1 && stride != 1)
       return refuse("a last stride of 1");
+    if (dim == 0 && parameter.isGroups && stride != 2)
+      return refuse("no gaps between its rows");
     if (stride < 0)
       return refuse("no negative stride");
     if (isResult && dim < rank - 1 && stride < tensor.sizes[rank - 1])
@@ -173,6 +144,28 @@ Error Signature::checkArgumentSizes(const moefuse_rt_tensor *tensors) const {
   for (size_t index = 0; index < numArguments; ++index)
     if (Error error = checkSizes(*this, tensors, index))
       return error;
+  return Error::success();
+}
+
+Error Signature::checkGroupTables(const moefuse_rt_tensor *tensors) const {
+  for (const GroupTable &table : groupTables) {
+    const moefuse_rt_tensor &tensor = tensors[table.argument];
+    StringRef name = parameters[table.argument].name;
+    int64_t end = 0;
+    for (int64_t entry = 0; entry < tensor.sizes[0]; ++entry) {
+      const int32_t *span = static_cast<int32_t *>(tensor.data) + 2 * entry;
+      if (span[0] != end || span[1] < 0)
+        return invalidArgument(
+            "entry {0} of '{1}' must start at row {2} and have no negative "
+            "length, but starts at {3} and has length {4}",
+            entry, name, end, span[0], span[1]);
+      end += span[1];
+    }
+    int64_t rows = table.rows ? *table.rows : tensors[table.rowsOf].sizes[0];
+    if (end != rows)
+      return invalidArgument("'{0}' must cover {1} rows, but covers {2}", name,
+                             rows, end);
+  }
   return Error::success();
 }
 

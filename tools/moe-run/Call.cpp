@@ -35,29 +35,32 @@ Expected<void *> Call::place(const Tensor &tensor) {
   return address;
 }
 
-Error Call::bind(const Tensor &tensor) {
-  moefuse_rt_tensor &view = views.emplace_back();
+static moefuse_rt_tensor getHostView(const Tensor &tensor) {
+  moefuse_rt_tensor view = {tensor.getBytes().data(), {}, {}};
   int64_t stride = 1;
   for (size_t dim = tensor.getShape().size(); dim-- > 0;) {
     view.sizes[dim] = tensor.getShape()[dim];
     view.strides[dim] = stride;
     stride *= view.sizes[dim];
   }
-  return place(tensor).moveInto(view.data);
+  return view;
 }
 
 Expected<Call> Call::create(const Function &function,
                             ArrayRef<Tensor> arguments, bool onGPU) {
   Call call(function, onGPU);
-  for (const Tensor &argument : arguments)
-    if (Error error = call.bind(argument))
-      return error;
-
+  llvm::append_range(call.views, llvm::map_range(arguments, getHostView));
   Expected<int64_t> bytes = function.getWorkspaceSize(call.views.data());
   if (!bytes)
     return bytes.takeError();
-  Expected<Tensor> workspace =
-      createPoisoned(DataType::I32, llvm::divideCeilSigned(*bytes, 4));
+  // No one can check these once they are on the GPU.
+  if (Error error = function.getSignature().checkGroupTables(call.views.data()))
+    return error;
+  for (auto [argument, view] : llvm::zip_equal(arguments, call.views))
+    if (Error error = call.place(argument).moveInto(view.data))
+      return error;
+
+  Expected<Tensor> workspace = createPoisoned(DataType::I32, (*bytes + 3) / 4);
   if (!workspace)
     return workspace.takeError();
   if (Error error = call.place(*workspace).moveInto(call.workspace))
@@ -70,7 +73,8 @@ Expected<Call> Call::create(const Function &function,
     Tensor &result = call.results.emplace_back();
     if (Error error = createPoisoned(parameter.type, shape).moveInto(result))
       return error;
-    if (Error error = call.bind(result))
+    call.views.push_back(getHostView(result));
+    if (Error error = call.place(result).moveInto(call.views.back().data))
       return error;
   }
   return call;

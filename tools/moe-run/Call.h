@@ -9,7 +9,8 @@
 namespace mlir::moe {
 
 /// Holds a call's tensors on the CPU or on GPU 0. Results and workspace start
-/// out poisoned, since fresh memory is often zero and would hide a missed write.
+/// out poisoned, since fresh memory is often zero and would hide a missed
+/// write.
 class Call {
 public:
   static Expected<Call> create(const Function &function,
@@ -27,7 +28,6 @@ private:
 
   /// The address at which the function sees `tensor`.
   Expected<void *> place(const Tensor &tensor);
-  Error bind(const Tensor &tensor);
   Error enqueue() const;
 
   const Function &function;

@@ -24,12 +24,13 @@ public:
 } // namespace
 
 /// Fails if `flag` came with one of `others`, which it would make meaningless.
-static Error checkExcludes(const cl::Option &flag,
-                           ArrayRef<const cl::Option *> others) {
-  for (const cl::Option *other : others)
-    if (flag.getNumOccurrences() && other->getNumOccurrences())
+static Error
+checkExcludes(const cl::Option &flag,
+              ArrayRef<std::reference_wrapper<cl::Option>> others) {
+  for (const cl::Option &other : others)
+    if (flag.getNumOccurrences() && other.getNumOccurrences())
       return invalidArgument("--{0} cannot be combined with --{1}", flag.ArgStr,
-                             other->ArgStr);
+                             other.ArgStr);
   return Error::success();
 }
 
@@ -42,7 +43,7 @@ Expected<Flags> moe::parseFlags(int argc, char **argv,
                                    cl::desc("<file.mlir>"), cl::cat(running));
   static cl::opt<std::string> entry(
       "entry", cl::cat(running), cl::value_desc("name"),
-      cl::desc("The function to run, if several are public"));
+      cl::desc("The function to run (default: every public one)"));
   static cl::opt<Device> device(
       "device", cl::cat(running), cl::init(Device::Auto),
       cl::desc("Where to run"),
@@ -82,11 +83,11 @@ Expected<Flags> moe::parseFlags(int argc, char **argv,
   cl::HideUnrelatedOptions({&running, &data, &compiling});
   cl::ParseCommandLineOptions(argc, argv, "Compiles and runs a moe function\n");
 
-  if (Error error = checkExcludes(inputs, {&seed, &rows, &groupSizes}))
+  if (Error error = checkExcludes(inputs, {seed, rows, groupSizes}))
     return error;
-  if (Error error = checkExcludes(precompile,
-                                  {&entry, &device, &verify, &benchmark, &inputs,
-                                   &outputs, &seed, &rows, &groupSizes}))
+  if (Error error =
+          checkExcludes(precompile, {entry, device, verify, benchmark, inputs,
+                                     outputs, seed, rows, groupSizes}))
     return error;
   for (const auto *flag : {&entry, &precompile, &inputs, &outputs})
     if (flag->getNumOccurrences() && flag->empty())

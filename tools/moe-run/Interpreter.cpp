@@ -117,7 +117,7 @@ Expected<SmallVector<Span>> Interpreter::getSpans(Value groups, int64_t rows) {
   if (!groups)
     return SmallVector<Span>{{0, rows}};
   SmallVector<Span> spans;
-  const Tensor &table = get(groups);
+  Tensor &table = get(groups);
   for (int64_t group = 0; group < table.getRows() - 1; ++group) {
     int64_t start = table.loadInteger(2 * group);
     int64_t length = table.loadInteger(2 * group + 1);
@@ -127,6 +127,8 @@ Expected<SmallVector<Span>> Interpreter::getSpans(Value groups, int64_t rows) {
                              group, rows, start, length);
     spans.push_back({start, start + length});
   }
+  table.storeInteger(2 * spans.size(), spans.back().end);
+  table.storeInteger(2 * spans.size() + 1, rows - spans.back().end);
   return spans;
 }
 
@@ -143,7 +145,7 @@ Error Interpreter::checkRows(Operation *op, Value operand, int64_t rows) {
 // Ops
 //===----------------------------------------------------------------------===//
 
-/// Fills the ABI's table, but for the entry of the dead rows.
+/// Fills the ABI's table. getSpans adds the dead rows, once it knows the rows.
 Error Interpreter::evaluate(GroupsOp op) {
   Tensor source = get(op.getSource());
   auto table = Tensor::create(DataType::I64, {source.getRows() + 1, 2});
@@ -231,7 +233,8 @@ Error Interpreter::evaluate(ActivationOp op) {
   if (Error error = createResults(op, *rows))
     return error;
   for (auto [index, result] : llvm::enumerate(op.getResults())) {
-    Port &port = results.emplace_back(Port{op.getResultRole(index), get(result)});
+    Port &port =
+        results.emplace_back(Port{op.getResultRole(index), get(result)});
     if (port.role == Role::Row || port.role == Role::Group)
       port.sums.resize(port.tensor.getRows() * port.tensor.getRowSize());
   }
@@ -280,8 +283,8 @@ Error Interpreter::evaluateAs(Operation *op, Block &block,
 
 Error Interpreter::dispatch(Operation *op) {
   if (auto call = dyn_cast<CallOpInterface>(op))
-    if (auto callee = dyn_cast_if_present<FunctionOpInterface>(
-            call.resolveCallable());
+    if (auto callee =
+            dyn_cast_if_present<FunctionOpInterface>(call.resolveCallable());
         callee && callee.getFunctionBody().hasOneBlock())
       return evaluateAs(op, callee.front(), call.getArgOperands());
 

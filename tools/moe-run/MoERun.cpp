@@ -36,19 +36,23 @@ static Expected<std::string> chooseTarget(Device device) {
   return gpu.arch;
 }
 
-static Expected<const Function &> findEntry(const Program &program,
-                                            StringRef name) {
+/// The function that --entry names, or all of them. A file serves only one.
+static Expected<ArrayRef<Function>> selectFunctions(const Program &program,
+                                                    const Flags &flags) {
   ArrayRef<Function> functions = program.getFunctions();
+  bool usesFiles = !flags.inputs.empty() || !flags.outputs.empty();
+  if (flags.entry.empty() && (functions.size() == 1 || !usesFiles))
+    return functions;
   SmallVector<StringRef> names;
   for (const Function &function : functions) {
     names.push_back(function.getSignature().name);
-    if (name.empty() ? functions.size() == 1 : name == names.back())
-      return function;
+    if (flags.entry == names.back())
+      return ArrayRef(function);
   }
   return invalidArgument(
       "--entry must name one of the public functions [{0}], but is {1}",
       llvm::iterator_range(names),
-      name.empty() ? "missing" : "'" + name.str() + "'");
+      flags.entry.empty() ? "missing" : "'" + flags.entry + "'");
 }
 
 static Error precompile(const Program &program) {
@@ -78,10 +82,11 @@ static Error verifyResults(ModuleOp module, const Signature &signature,
     Comparison error = compare(got, want.tensor);
     // The whole's error never exceeds the worst tile's.
     bool isClose = error.worstTile <= want.tolerance;
-    outs() << formatv("{0}: {1}: error {2:e1}, worst tile {3:e1} at [{4}, {5}], "
-                      "tolerance {6:e0}",
-                      parameter.name, isClose ? "ok" : "WRONG", error.whole,
-                      error.worstTile, error.row, error.column, want.tolerance);
+    outs() << formatv(
+        "  {0}: {1}: error {2:e1}, worst tile {3:e1} at [{4}, {5}], "
+        "tolerance {6:e0}",
+        parameter.name, isClose ? "ok" : "WRONG", error.whole, error.worstTile,
+        error.row, error.column, want.tolerance);
     if (error.nonFinite)
       outs() << ", " << error.nonFinite << " non-finite in the reference";
     outs() << "\n";
@@ -91,7 +96,7 @@ static Error verifyResults(ModuleOp module, const Signature &signature,
   if (!wrong.empty())
     return llvm::createStringError(
         formatv("verification failed for {0}", llvm::iterator_range(wrong)));
-  outs() << "verified\n";
+  outs() << "  verified\n";
   return Error::success();
 }
 
@@ -113,7 +118,7 @@ static Error benchmark(Call &call) {
     if (Error error = call.time(count).moveInto(sample))
       return error;
   llvm::sort(samples);
-  outs() << formatv("time per call: median {0:f4} ms, min {1:f4} ms, max "
+  outs() << formatv("  time per call: median {0:f4} ms, min {1:f4} ms, max "
                     "{2:f4} ms ({3} samples of {4} calls)\n",
                     samples[numSamples / 2], samples.front(), samples.back(),
                     numSamples, count);
@@ -123,6 +128,7 @@ static Error benchmark(Call &call) {
 static Error execute(const Flags &flags, ModuleOp module,
                      const Function &function, bool onGPU) {
   const Signature &signature = function.getSignature();
+  outs() << "@" << signature.name << "\n";
   auto arguments =
       flags.inputs.empty()
           ? makeRandomInputs(module, signature, flags.random, outs())
@@ -137,7 +143,7 @@ static Error execute(const Flags &flags, ModuleOp module,
     return results.takeError();
   for (auto [parameter, result] :
        llvm::zip_equal(signature.getResults(), *results))
-    outs() << parameter.name << ": " << result.formatType() << "\n";
+    outs() << "  " << parameter.name << ": " << result.formatType() << "\n";
 
   if (flags.verify)
     if (Error error = verifyResults(module, signature, *arguments, *results))
@@ -179,10 +185,14 @@ static Error run(int argc, char **argv) {
 
   if (!flags->precompile.empty())
     return precompile(**program);
-  auto function = findEntry(**program, flags->entry);
-  if (!function)
-    return function.takeError();
-  return execute(*flags, (*source)->getModule(), *function, *target != "cpu");
+  auto functions = selectFunctions(**program, *flags);
+  if (!functions)
+    return functions.takeError();
+  for (const Function &function : *functions)
+    if (Error error =
+            execute(*flags, (*source)->getModule(), function, *target != "cpu"))
+      return error;
+  return Error::success();
 }
 
 extern "C" int moefuse_private_run_main(int argc, char **argv) {

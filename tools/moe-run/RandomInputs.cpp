@@ -154,7 +154,7 @@ Error InputMaker::fillGroups(BlockArgument argument,
     liveRows[groups] = std::max<int64_t>(end, 0);
 
   constexpr size_t shown = 16;
-  log << llvm::formatv("{0}: groups of {1}{2} in {3} rows\n", name,
+  log << llvm::formatv("  {0}: groups of {1}{2} in {3} rows\n", name,
                        llvm::iterator_range(ArrayRef(sizes).take_front(shown)),
                        sizes.size() > shown ? ", ..." : "", rows.value_or(0));
   return Error::success();
@@ -210,8 +210,8 @@ Expected<int64_t> InputMaker::chooseRows() const {
                            moefuse::kMaxRows, *options.rows);
   if (llvm::none_of(signature.getArguments(),
                     [](const Parameter &p) { return p.rowsOf.has_value(); }))
-    return invalidArgument("--rows needs a dynamic row count, but @{0} has none",
-                           signature.name);
+    return invalidArgument(
+        "--rows needs a dynamic row count, but @{0} has none", signature.name);
   return *options.rows;
 }
 

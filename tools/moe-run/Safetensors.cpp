@@ -21,7 +21,9 @@ namespace fs = llvm::sys::fs;
 namespace json = llvm::json;
 
 /// The format spells types like MLIR, in capitals.
-static std::string getDtype(DataType type) { return getName(type).upper(); }
+static std::string getDtype(DataType type) {
+  return StringRef(getName(type)).upper();
+}
 
 static Expected<Tensor> readTensor(const Parameter &parameter,
                                    const json::Value &entry, StringRef data) {
@@ -124,10 +126,10 @@ static std::string makeHeader(ArrayRef<Parameter> parameters,
   size_t offset = 0;
   for (auto [parameter, tensor] : llvm::zip_equal(parameters, tensors)) {
     size_t end = offset + tensor.getBytes().size();
-    entries[parameter.name] = json::Object{
-        {"dtype", getDtype(tensor.getType())},
-        {"shape", json::Array(tensor.getShape())},
-        {"data_offsets", json::Array{offset, end}}};
+    entries[parameter.name] =
+        json::Object{{"dtype", getDtype(tensor.getType())},
+                     {"shape", json::Array(tensor.getShape())},
+                     {"data_offsets", json::Array{offset, end}}};
     offset = end;
   }
   std::string header;

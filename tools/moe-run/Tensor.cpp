@@ -58,7 +58,7 @@ Expected<Tensor> Tensor::create(DataType type, ArrayRef<int64_t> shape) {
 }
 
 int64_t Tensor::getRowSize() const {
-  return shape.empty() ? 1 : llvm::product_of(getShape().drop_front());
+  return llvm::product_of(getShape().drop_front());
 }
 
 double Tensor::load(int64_t index) const {
@@ -100,5 +100,5 @@ void Tensor::poison(int64_t firstRow) {
 }
 
 std::string Tensor::formatType() const {
-  return getName(type).str() + formatShape(shape);
+  return getName(type) + formatShape(shape);
 }

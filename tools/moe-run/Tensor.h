@@ -30,7 +30,7 @@ public:
 
   DataType getType() const { return type; }
   ArrayRef<int64_t> getShape() const { return shape; }
-  int64_t getRows() const { return shape.empty() ? 1 : shape.front(); }
+  int64_t getRows() const { return shape.front(); }
   /// The elements that share a first index.
   int64_t getRowSize() const;
   MutableArrayRef<char> getBytes() const { return {memory.get(), byteSize}; }

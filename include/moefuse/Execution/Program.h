@@ -10,6 +10,7 @@
 
 namespace mlir {
 class ExecutionEngine;
+class ModuleOp;
 } // namespace mlir
 
 namespace mlir::moe {
@@ -65,8 +66,8 @@ public:
 
 private:
   Program();
-  LogicalResult lower(Operation *module, const PipelineOptions &options);
-  llvm::Error load(Operation *module);
+  LogicalResult lower(ModuleOp module, const PipelineOptions &options);
+  llvm::Error load(ModuleOp module);
 
   bool runsOnGPU = false;
   std::vector<Function> functions;

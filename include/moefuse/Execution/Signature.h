@@ -15,12 +15,10 @@
 
 namespace mlir {
 class FunctionOpInterface;
+class Type;
 } // namespace mlir
 
 namespace mlir::moe {
-
-/// The type as MLIR spells it.
-StringRef getName(moefuse::DataType type);
 
 /// Nothing if `elementType` cannot cross the C ABI.
 std::optional<moefuse::DataType> getDataType(Type elementType);
@@ -36,6 +34,8 @@ struct Parameter {
   SmallVector<int64_t> shape;
   /// The argument, perhaps this one, whose first extent this shares.
   std::optional<unsigned> rowsOf;
+  /// Whether this is the table of a !moe.groups value.
+  bool isGroups = false;
 };
 
 struct Signature {
@@ -60,6 +60,19 @@ struct Signature {
 
   /// Checks the sizes, strides and addresses of the arguments and results.
   llvm::Error checkCall(const moefuse_rt_tensor *tensors) const;
+
+  /// Checks what the !moe.groups arguments hold, which compiled code trusts.
+  /// They are in host memory and have passed the checks above.
+  llvm::Error checkGroupTables(const moefuse_rt_tensor *tensors) const;
+
+private:
+  /// A !moe.groups argument divides `rows` rows, or else those of `rowsOf`.
+  struct GroupTable {
+    unsigned argument;
+    std::optional<int64_t> rows;
+    unsigned rowsOf;
+  };
+  std::vector<GroupTable> groupTables;
 };
 
 } // namespace mlir::moe
