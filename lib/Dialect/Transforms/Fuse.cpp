@@ -32,6 +32,17 @@ static Value getYielded(Value value) {
       cast<OpResult>(value).getResultNumber());
 }
 
+/// Why `linear` cannot be in a window by `groups` with `op`, on any backend.
+/// The ops' verifiers have seen to it that the widths chain.
+static std::optional<std::string> findMismatch(GroupedLinearOp linear,
+                                               Operation *op, Value groups) {
+  if (linear->getBlock() != op->getBlock())
+    return "it is in another block than the activation";
+  if (linear.getGroups() != groups)
+    return "it uses other groups than the rest of the window";
+  return std::nullopt;
+}
+
 namespace {
 
 /// What became of the window around one activation.
@@ -67,21 +78,17 @@ public:
                                 PatternRewriter &rewriter) const override {
     if (activation->getParentOfType<FusedOp>())
       return rewriter.notifyMatchFailure(activation, "already fused");
-    SmallVector<GroupedLinearOp> candidates = findProducers(activation);
+    SmallVector<GroupedLinearOp, 2> candidates = findProducers(activation);
     if (candidates.empty()) {
       noteTakenProducers(activation);
       return rewriter.notifyMatchFailure(activation, "no free linear feeds it");
     }
 
     Decision &decision = fusion.decisions[activation];
-    KernelOps accepted{{}, activation};
-    for (GroupedLinearOp linear : candidates) {
-      accepted.linears.push_back(linear);
-      if (std::optional<std::string> obstacle = findObstacle(accepted)) {
-        accepted.linears.pop_back();
-        decision.decline(linear, *obstacle);
-      }
-    }
+    // All may fit where one alone does not: the rest would have to be loaded.
+    KernelOps accepted{candidates, activation};
+    if (findObstacle(accepted))
+      accepted = acceptInTurn(candidates, activation, decision);
     if (accepted.linears.empty())
       return rewriter.notifyMatchFailure(activation, decision.obstacles[0]);
 
@@ -122,14 +129,27 @@ private:
     return members;
   }
 
-  /// Checks `ops`, which passed without their last linear.
+  KernelOps acceptInTurn(ArrayRef<GroupedLinearOp> candidates,
+                         ActivationOp activation, Decision &decision) const {
+    KernelOps accepted{{}, activation};
+    for (GroupedLinearOp linear : candidates) {
+      accepted.linears.push_back(linear);
+      if (std::optional<std::string> obstacle = findObstacle(accepted)) {
+        accepted.linears.pop_back();
+        decision.decline(linear, *obstacle);
+      }
+    }
+    return accepted;
+  }
+
   std::optional<std::string> findObstacle(KernelOps &ops) const {
-    GroupedLinearOp linear = ops.linears.back();
-    if (linear->getBlock() != ops.activation->getBlock())
-      return "it is in another block than the activation";
     Value groups = ops.activation.getGroups();
-    if (linear.getGroups() != (groups ? groups : ops.linears[0].getGroups()))
-      return "it uses other groups than the rest of the window";
+    if (!groups)
+      groups = ops.linears.front().getGroups();
+    for (GroupedLinearOp linear : ops.linears)
+      if (std::optional<std::string> mismatch =
+              findMismatch(linear, ops.activation, groups))
+        return mismatch;
     if (std::optional<std::string> cycle = findOrderObstacle(getMembers(ops)))
       return cycle;
     return fusion.backend.findObstacle(ops, fusion.target);
@@ -190,11 +210,10 @@ private:
   std::optional<std::string> findObstacle(ArrayRef<Operation *> members) const {
     auto fused = cast<FusedOp>(members.front());
     auto linear = cast<GroupedLinearOp>(members.back());
-    if (linear->getBlock() != fused->getBlock())
-      return "it is in another block than the activation";
     GroupedLinearOp producer = *fused.getOps<GroupedLinearOp>().begin();
-    if (linear.getGroups() != producer.getGroups())
-      return "it uses other groups than the rest of the window";
+    if (std::optional<std::string> mismatch =
+            findMismatch(linear, fused, producer.getGroups()))
+      return mismatch;
     if (std::optional<std::string> cycle = findOrderObstacle(members))
       return cycle;
     return fusion.backend.findObstacle({{linear}, {}}, fusion.target);
