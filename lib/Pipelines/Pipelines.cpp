@@ -2,8 +2,11 @@
 
 #include "moefuse/Pipelines/Pipelines.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 #include "moefuse/Conversion/MoEToCPU/Passes.h"
@@ -98,7 +101,8 @@ static void buildCUDAPipeline(OpPassManager &pm,
 }
 
 void moe::registerMoEDialects(DialectRegistry &registry) {
-  registry.insert<func::FuncDialect, launch::LaunchDialect, MoEDialect>();
+  registry.insert<arith::ArithDialect, func::FuncDialect, launch::LaunchDialect,
+                  LLVM::LLVMDialect, math::MathDialect, MoEDialect>();
   func::registerInlinerExtension(registry);
   registerMoEToCPUDependencies(registry);
 }

@@ -7,9 +7,9 @@
 !row = tensor<?xf32>
 !g = !moe.groups<4>
 
-// CHECK:       kernel @[[GROUPS:.*]] "kind=groups arch=sm_90a groups=4 type=i32 {{.*}}ends
-// CHECK-NEXT:  kernel @[[FIRST:.*]] "kind=linear arch=sm_90a groups=4 type=bf16 depth=256 width=256 interleave=32
-// CHECK-SAME:    products=xw+bias inputs=pair:bf16,row:f32 results=each:bf16 tiling=
+// CHECK:       kernel @[[GROUPS:.*]] "kind=groups arch=sm_90a groups=4 type=i32 ends=true"
+// CHECK-NEXT:  kernel @[[FIRST:.*]] "kind=linear arch=sm_90a groups=4 type=bf16 depth=256 width=256
+// CHECK-SAME:    products=xw+bias inputs=pair:bf16,row:f32 results=each:bf16 interleave=32 tiling=
 // CHECK:       kernel @[[SECOND:.*]] "kind=linear {{.*}}transposed{{.*}} products=xw+bias*f32+kept inputs=each:bf16 tiling={{[^"]*}}"{{$}}
 // CHECK-NEXT:  func @window
 // CHECK-NEXT:    %[[N:.*]] = moe_launch.rows %arg0
@@ -32,7 +32,7 @@ func.func @window(%x: !x, %w1: !w1, %w2: !w, %b1: tensor<4x512xbf16>,
 // CHECK-NEXT:    %[[DGATE:.*]] = arith.subf %[[GRAD]], %[[UP]]
 // CHECK-NEXT:    %[[DUP:.*]] = arith.subf %[[SCALE]], %[[GATE]]
 // CHECK-NEXT:    moe_launch.yield %[[DGATE]], %[[DUP]], %[[GRAD]]
-// CHECK-LABEL: func @backward
+// CHECK:       func @backward
 // CHECK:         moe_launch.call @[[K]] rows %{{.*}} (%arg4, %arg0, %arg2, %arg1, %arg3)
 func.func @backward(%dy: !x, %h: !h, %w2: !w, %s: !row, %g: !g) -> (!h, !row) {
   %da = moe.grouped_linear %dy, transposed %w2 by %g : !x, !w -> !x
@@ -50,7 +50,7 @@ func.func @backward(%dy: !x, %h: !h, %w2: !w, %s: !row, %g: !g) -> (!h, !row) {
 // CHECK:       kernel @[[K:.*]] "{{.*}} products=xw+kept,xw inputs=each:bf16,each:bf16 results=
 // CHECK-NEXT:  ^bb0(%[[UP:.*]]: f32, %[[GATE:.*]]: f32):
 // CHECK-NEXT:    arith.subf %[[GATE]], %[[UP]]
-// CHECK-LABEL: func @two_products
+// CHECK:       func @two_products
 // CHECK:         %[[R:.*]]:2 = moe_launch.call @[[K]] rows %{{.*}} (%arg3, %arg0, %arg2, %arg1)
 // CHECK-NEXT:    return %[[R]]#1, %[[R]]#0
 func.func @two_products(%x: !x, %wg: !w, %wu: !w, %g: !g) -> (!x, !x) {
@@ -67,7 +67,7 @@ func.func @two_products(%x: !x, %wg: !w, %wu: !w, %g: !g) -> (!x, !x) {
 // CHECK:       kernel @{{.*}} products=xw inputs=each:bf16 results=
 // CHECK-NEXT:  ^bb0(%[[V:[^:]*]]: f32):
 // CHECK-NEXT:    arith.mulf %[[V]], %[[V]]
-// CHECK-LABEL: func @product_used_twice
+// CHECK:       func @product_used_twice
 func.func @product_used_twice(%x: !x, %w: !w, %g: !g) -> !x {
   %h = moe.grouped_linear %x, %w by %g : !x, !w -> !x
   %a = moe.activation (%h, %h) by %g : !g : (!x, !x) -> !x {
@@ -81,7 +81,7 @@ func.func @product_used_twice(%x: !x, %w: !w, %g: !g) -> !x {
 // A declined window runs apart. Its f32 result asks for precise math.
 // CHECK:       kernel @[[LINEAR:.*]] "kind=linear {{.*}} products=xw+kept
 // CHECK-NEXT:  kernel @[[ACT:.*]] "kind=activation arch=sm_90a groups=4 width=256 inputs=each:bf16 results=each:f32 precise
-// CHECK-LABEL: func @declined
+// CHECK:       func @declined
 // CHECK:         %[[H:.*]] = moe_launch.call @[[LINEAR]]
 // CHECK-NEXT:    moe_launch.call @[[ACT]] rows %{{.*}} (%arg2, %[[H]])
 func.func @declined(%x: !x, %w: !w, %g: !g) -> tensor<?x256xf32> {
@@ -94,10 +94,10 @@ func.func @declined(%x: !x, %w: !w, %g: !g) -> tensor<?x256xf32> {
 // CHECK:       kernel @[[ACT:.*]] "kind=activation {{.*}} inputs=each:bf16,group:f32 results=each:bf16" {
 // CHECK-NEXT:  ^bb0(%[[V:.*]]: f32, %{{.*}}: f32):
 // CHECK-NEXT:    moe_launch.yield %[[V]]
-// CHECK:       kernel @[[SUM:group_sum.*]] "kind={{.*}} results={{[a-z_-]+}}:f32" {
+// CHECK:       kernel @[[SUM:group_sum.*]] "kind=group_sum {{.*}} results=column:f32" {
 // CHECK-NEXT:  ^bb0(%{{.*}}: f32, %[[E:.*]]: f32):
 // CHECK-NEXT:    moe_launch.yield %[[E]]
-// CHECK-LABEL: func @group_sum
+// CHECK:       func @group_sum
 // CHECK:         %[[A:.*]] = moe_launch.call @[[ACT]] rows %{{.*}} (%arg2, %arg0, %arg1)
 // CHECK-NEXT:    %[[S:.*]] = moe_launch.call @[[SUM]] rows %{{.*}} (%arg2, %arg0, %arg1)
 // CHECK-NEXT:    return %[[S]], %[[A]]
@@ -113,7 +113,7 @@ func.func @group_sum(%x: !x, %e: tensor<4xf32>, %g: !g) -> (tensor<4x256xf32>, !
 // CHECK:       kernel @[[COPY:.*]] "kind=activation arch=sm_90a width=7 inputs=each:f32 results=each:f32" {
 // CHECK-NEXT:  ^bb0(%[[V:.*]]: f32):
 // CHECK-NEXT:    moe_launch.yield %[[V]]
-// CHECK-LABEL: func @returns_an_argument
+// CHECK:       func @returns_an_argument
 // CHECK-NEXT:    %[[N:.*]] = arith.constant 5 : index
 // CHECK-NEXT:    %[[R:.*]] = moe_launch.call @[[COPY]] rows %[[N]] (%arg0)
 // CHECK-NEXT:    return %[[R]]
@@ -122,7 +122,7 @@ func.func @returns_an_argument(%x: tensor<5x7xf32>) -> tensor<5x7xf32> {
 }
 
 // A matrix is copied, and anything else is computed again.
-// CHECK-LABEL: func @returns_twice
+// CHECK:       func @returns_twice
 // CHECK:         %[[G:.*]] = moe_launch.call @[[GROUPS:groups[_0-9]*]]
 // CHECK-NEXT:    %[[Y:.*]] = moe_launch.call @linear
 // CHECK-NEXT:    %[[Y2:.*]] = moe_launch.call @activation{{.*}} (%[[Y]])
