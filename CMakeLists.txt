@@ -3,6 +3,7 @@ project(MoEFuse VERSION 0.1.0 LANGUAGES C CXX)
 
 option(MOEFUSE_STATIC_MLIR
   "Link MLIR's archives into libmoefuse.so, for a relocatable install" OFF)
+option(MOEFUSE_SANITIZE "Build with assertions, ASan and UBSan" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -13,6 +14,12 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+if(MOEFUSE_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_options(${sanitizers} -O0 -gline-tables-only -UNDEBUG)
+  add_link_options(${sanitizers})
+endif()
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(MoEFuseLibraries)

@@ -36,11 +36,10 @@ root = Path(__file__).resolve().parent.parent
 build = directory("build", root / "build")
 tools = directory("tools", build / "bin")
 llvm_tools = directory("llvm_tools", Path("/usr/lib/llvm-22/bin"))
-plugin = build / "lib" / "MoEFusePlugin.so"
 
 config.name = "moefuse"
 config.test_format = lit.formats.ShTest()
-config.suffixes = [".mlir", ".test"]
+config.suffixes = [".c", ".mlir", ".test"]
 config.excludes = ["python", "Inputs"]
 config.test_source_root = str(root / "test")
 config.test_exec_root = str(build / "test")
@@ -48,19 +47,23 @@ config.test_exec_root = str(build / "test")
 config.environment.update(
     (name, value)
     for name, value in os.environ.items()
-    if name.startswith(("MOEFUSE_", "CUDA_")) or name == "HOME"
+    if name.startswith(("MOEFUSE_", "CUDA_")) or name in ("HOME", "PYTHONPATH")
 )
 config.environment["PATH"] = os.pathsep.join([str(tools), str(llvm_tools), os.environ["PATH"]])
 config.environment.setdefault("MOEFUSE_CACHE_DIR", str(build / "test" / "kernel-cache"))
+# MLIR's allocators would poison memory that its uninstrumented library then hands out.
+config.environment["ASAN_OPTIONS"] = "allow_user_poisoning=0:allocator_may_return_null=1"
 
 config.substitutions += [
     ("%examples", str(root / "examples")),
-    ("%plugin", str(plugin)),
+    ("%include", str(root / "include")),
+    ("%lib", str(build / "lib")),
+    ("%plugin", str(build / "lib" / "MoEFusePlugin.so")),
     ("%python", sys.executable),
 ]
 
 if has_hopper():
     config.available_features.add("gpu")
-# A wheel has no plugin.
-if "tools" not in lit_config.params or plugin.exists():
-    config.available_features.add("plugin")
+# Tools from elsewhere, such as a wheel, come without the plugin and the headers.
+if "tools" not in lit_config.params:
+    config.available_features.add("build-tree")
