@@ -29,3 +29,8 @@ add_subdirectory(include/moefuse)
 add_subdirectory(lib)
 add_subdirectory(tools)
 add_subdirectory(test)
+
+moefuse_install(moefuse_rt)
+# In a wheel, this lets the tools find the NVRTC of NVIDIA's wheels.
+set_property(TARGET moefuse_rt PROPERTY INSTALL_RPATH
+  "$ORIGIN/../../../nvidia/cu13/lib" "$ORIGIN/../../../nvidia/cuda_nvrtc/lib")

@@ -57,7 +57,7 @@ static void runAndCheck(const moefuse_program *program) {
   prepare(&call);
   int64_t bytes;
   assert(!moefuse_program_workspace_size(program, 0, call.tensors, &bytes));
-  assert(bytes > 0 && bytes <= (int64_t)sizeof call.workspace);
+  assert(bytes <= (int64_t)sizeof call.workspace);
   assert(!moefuse_program_run(program, 0, call.tensors, call.workspace, 0, 0));
   for (int i = 0; i < 24; ++i)
     assert(call.y[i] == (i < 16 ? kBF16SixtyFour : 0));
@@ -102,8 +102,8 @@ static void refuseCalls(const moefuse_program *program) {
   char *workspace;
 #define REFUSE(CHANGE)                                                         \
   prepare(&call), function = 0, workspace = call.workspace, CHANGE,            \
-      printRefusal(moefuse_program_run(program, function, call.tensors,        \
-                                       workspace, 0, NULL))
+                  printRefusal(moefuse_program_run(                            \
+                      program, function, call.tensors, workspace, 0, NULL))
 
   // CHECK: 'function' must be from 0 to 0, but is 1
   REFUSE(function = 1);
@@ -123,8 +123,6 @@ static void refuseCalls(const moefuse_program *program) {
   REFUSE(call.tensors[1].data = NULL);
   // CHECK: 'sizes' must have a non-null address that is a multiple of 4
   REFUSE(call.tensors[2].data = call.workspace + 1);
-  // CHECK: the workspace must be {{.*}} but its address is 0x0
-  REFUSE(workspace = NULL);
   // CHECK: the workspace must be {{.*}} multiple of 256
   REFUSE(workspace += 16);
   // CHECK: group
@@ -152,5 +150,9 @@ int main(void) {
   // CHECK-NEXT: "kernels":[{"cached":{{.*}}"log":{{.*}}"source":
   assert(!moefuse_program_build_kernels(cuda));
   puts(moefuse_program_describe(cuda));
+  // CHECK-NEXT: the workspace must be {{[1-9].*}} but its address is 0x0
+  Call call;
+  prepare(&call);
+  printRefusal(moefuse_program_run(cuda, 0, call.tensors, NULL, 0, NULL));
   moefuse_program_destroy(cuda);
 }

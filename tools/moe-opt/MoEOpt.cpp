@@ -1,5 +1,11 @@
 //===- MoEOpt.cpp - The moe-opt tool --------------------------------------===//
 
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Dialect/Bufferization/Pipelines/Passes.h"
+#include "mlir/Dialect/Bufferization/Transforms/Passes.h"
+#include "mlir/Dialect/Linalg/Passes.h"
+#include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
 #include "moefuse/Pipelines/Pipelines.h"
@@ -13,6 +19,16 @@ static void registerUpstreamPasses() {
   registerCSE();
   registerInliner();
   registerSymbolDCE();
+
+  bufferization::registerBufferizationPipelines();
+  bufferization::registerBufferDeallocationSimplificationPass();
+  bufferization::registerLowerDeallocationsPass();
+  bufferization::registerOwnershipBasedBufferDeallocationPass();
+  memref::registerExpandReallocPass();
+  memref::registerExpandStridedMetadataPass();
+  registerConvertLinalgToLoopsPass();
+  registerPass([] { return createLowerAffinePass(); });
+  registerPass([] { return createSCFToControlFlowPass(); });
 }
 
 extern "C" int moefuse_private_opt_main(int argc, char **argv) {
