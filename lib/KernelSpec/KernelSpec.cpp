@@ -15,7 +15,8 @@ using Names = std::array<std::string_view, N>;
 
 constexpr Names<5> kTypeNames = {"bf16", "f16", "f32", "i32", "i64"};
 constexpr Names<5> kRoleNames = {"each", "pair", "row", "group", "column"};
-constexpr Names<4> kKindNames = {"groups", "activation", "group_sum", "linear"};
+constexpr Names<5> kKindNames = {"groups", "activation", "group_sum", "linear",
+                                 "wgrad"};
 constexpr Names<2> kScheduleNames = {"cooperative", "pingpong"};
 constexpr Names<2> kFlagNames = {"false", "true"};
 
@@ -131,6 +132,8 @@ void forEachField(Visit visit) {
   visit("depth", &KernelSpec::depth);
   visit("width", &KernelSpec::width);
   visit("transposed", &KernelSpec::transposed);
+  visit("per_expert", &KernelSpec::perExpert);
+  visit("accumulates", &KernelSpec::accumulates);
   visit("products", &KernelSpec::products);
   visit("inputs", &KernelSpec::inputs);
   visit("results", &KernelSpec::results);
@@ -171,8 +174,7 @@ std::string KernelSpec::str() const {
   std::string text;
   forEachField([&](std::string_view key, auto member) {
     std::string value = print(this->*member);
-    bool isEssential =
-        key == "kind" || (key == "type" && kind == KernelKind::Linear);
+    bool isEssential = key == "kind" || (key == "type" && isGemm());
     if (isEssential || value != print(defaults.*member))
       text += (text.empty() ? "" : " ") + std::string(key) + "=" + value;
   });

@@ -102,7 +102,28 @@ static Violation checkAlignment(const std::string &what, int64_t features,
          " for TMA, got " + to_string(features);
 }
 
-static Violation checkLinear(const KernelSpec &spec, int64_t sharedMemory) {
+static Violation checkWgrad(const KernelSpec &spec) {
+  auto isFloatPort = [](const Port &port, PortRole role) {
+    return port.role == role && !isInteger(port.type);
+  };
+  const size_t results = spec.results.size();
+  if (results < 1 || results > 2 || spec.inputs.size() >= results ||
+      !isFloatPort(spec.results[0], PortRole::Each) ||
+      (results == 2 && !isFloatPort(spec.results[1], PortRole::GroupColumn)) ||
+      (!spec.inputs.empty() && !isFloatPort(spec.inputs[0], PortRole::Row)))
+    return "a wgrad yields a weight's gradient and at most a bias's";
+  return std::nullopt;
+}
+
+static Violation checkLinear(const KernelSpec &spec) {
+  if (auto violation = checkRegion(spec))
+    return violation;
+  if (auto violation = checkProducts(spec))
+    return violation;
+  return checkEpilogue(spec);
+}
+
+static Violation checkGemm(const KernelSpec &spec, int64_t sharedMemory) {
   if (spec.arch != "sm_90a")
     return "the GEMM kernels need sm_90a, got " + spec.arch;
   if (spec.type != DataType::BF16 && spec.type != DataType::F16)
@@ -115,9 +136,14 @@ static Violation checkLinear(const KernelSpec &spec, int64_t sharedMemory) {
   if (auto violation =
           checkAlignment("the output width", spec.width, spec.type))
     return violation;
-  if (auto violation = checkProducts(spec))
+  if (auto violation =
+          checkRange("the output width", spec.width, 1, kMaxFeatures))
     return violation;
-  if (auto violation = checkEpilogue(spec))
+  if (spec.perExpert && spec.groups > kMaxSeparateExperts)
+    return checkRange("the number of separate expert tensors", spec.groups, 1,
+                      kMaxSeparateExperts);
+  if (auto violation = spec.kind == KernelKind::Linear ? checkLinear(spec)
+                                                       : checkWgrad(spec))
     return violation;
   return findTilingViolation(
       spec, spec.tiling.rows ? spec.tiling : chooseTiling(spec, sharedMemory),
@@ -135,9 +161,5 @@ Violation moefuse::findLimitViolation(const KernelSpec &spec,
       return "group sizes must be i32 or i64, got " + getName(spec.type);
     return std::nullopt;
   }
-  if (auto violation = checkRegion(spec))
-    return violation;
-  if (spec.kind == KernelKind::Linear)
-    return checkLinear(spec, sharedMemory);
-  return std::nullopt;
+  return spec.isGemm() ? checkGemm(spec, sharedMemory) : checkRegion(spec);
 }

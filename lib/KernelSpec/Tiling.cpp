@@ -32,7 +32,12 @@ TilePlan::TilePlan(const KernelSpec &spec, const Tiling &tiling,
   }
   for (const Port &port : spec.results)
     rowSums += port.role == PortRole::Row;
-  columnTiles = divideCeil(spec.width * planes, tiling.columns);
+  int64_t columns = spec.width * planes;
+  if (spec.kind == KernelKind::Wgrad) {
+    planes = 1;
+    columns = spec.transposed ? spec.width : spec.depth;
+  }
+  columnTiles = divideCeil(columns, tiling.columns);
 
   int64_t stageBytes = (tiling.rows + tiling.columns) * kRowBytes;
   stages =
@@ -50,6 +55,9 @@ std::optional<std::string> moefuse::findTilingViolation(const KernelSpec &spec,
       tiling.columns > 256 || groupRows * tiling.columns > 128 * 192 ||
       (tiling.cluster != 1 && tiling.cluster != 2))
     return name + " does not exist";
+
+  if (tiling.pingPong && spec.kind == KernelKind::Wgrad)
+    return name + " needs tiles of equal depth, which a wgrad lacks";
 
   TilePlan plan(spec, tiling, sharedMemory);
   if (tiling.columns % (plan.planes * kBoxExtent) != 0)
@@ -89,7 +97,7 @@ Tiling moefuse::chooseTiling(const KernelSpec &spec, int64_t sharedMemory) {
 }
 
 KernelSpec::Scratch KernelSpec::getScratch() const {
-  if (kind != KernelKind::Linear)
+  if (!isGemm())
     return {};
   // The tile counter, then each column tile's share of each row sum.
   TilePlan plan(*this,

@@ -26,6 +26,8 @@ constexpr int kVectorColumns = 8;
 constexpr int kGroupSumColumns = 64;
 /// The row extent of a ragged tensor map; see Hopper/TMA.cuh.
 constexpr int kRaggedRows = 1 << 30;
+/// The outer strides of a tensor map of experts that lie apart, in bytes.
+constexpr u64 kFineStride = 16, kCoarseStride = 1ull << 34;
 /// Where a GEMM's partial row sums begin in its scratch.
 constexpr int kPartialsOffset = 256;
 
@@ -87,6 +89,21 @@ struct LinearParams {
     TensorMap map;
     View view;
   } slots[Slots];
+};
+
+struct WgradParams {
+  /// The result is aᵀ·b.
+  TensorMap a, b, result;
+  View biasScale, biasGradient;
+  const Span *spans;
+  char *scratch;
+};
+
+/// A GEMM's second parameter: for weights or gradients with a tensor for each
+/// expert, each one's distance in bytes from the base of their tensor map.
+template <int Size>
+struct ExpertTable {
+  u64 offsets[Size];
 };
 
 } // namespace moefuse::device

@@ -27,6 +27,7 @@ add_library(moefuse_rt SHARED
   Launch.cpp
   LaunchActivation.cpp
   LaunchLinear.cpp
+  LaunchWgrad.cpp
   NVRTC.cpp
   Operands.cpp
   Source.cpp

@@ -26,7 +26,7 @@ Status rt::readSpec(const std::string &text, KernelSpec &spec) {
     return fail(MOEFUSE_RT_INVALID_ARGUMENT,
                 "no kernel implements '" + text + "': " + *violation);
   spec = std::move(*parsed);
-  if (spec.kind == KernelKind::Linear && spec.tiling.rows == 0)
+  if (spec.isGemm() && spec.tiling.rows == 0)
     spec.tiling = chooseTiling(spec, kHopperSharedMemory);
   return MOEFUSE_RT_OK;
 }

@@ -29,6 +29,7 @@
   X(cuMemFree)                                                                 \
   X(cuMemHostAlloc)                                                            \
   X(cuMemcpy)                                                                  \
+  X(cuMemcpyAsync)                                                             \
   X(cuModuleGetFunction)                                                       \
   X(cuModuleLoadData)                                                          \
   X(cuOccupancyMaxActiveClusters)                                              \

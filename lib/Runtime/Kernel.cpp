@@ -47,7 +47,7 @@ Status LoadedKernel::load(const KernelSpec &spec, const std::string &region) {
       MOEFUSE_TRY_DRIVER(cuModuleGetFunction,
                          &functions[static_cast<size_t>(phase)], module,
                          name->c_str());
-  if (spec.tiling.rows == 0)
+  if (!spec.isGemm())
     return MOEFUSE_RT_OK;
 
   sharedBytes = TilePlan(spec, spec.tiling, kHopperSharedMemory).sharedBytes;
@@ -66,7 +66,7 @@ Status LoadedKernel::load(const KernelSpec &spec, const std::string &region) {
   return MOEFUSE_RT_OK;
 }
 
-Status LoadedKernel::launch(Phase phase, int64_t blocks, void *params,
+Status LoadedKernel::launch(Phase phase, int64_t blocks, void **params,
                             CUstream stream) const {
   // Every kernel waits for its predecessor itself: see awaitPredecessor.
   CUlaunchAttribute attributes[2] = {{}, getClusterAttribute(cluster)};
@@ -87,7 +87,7 @@ Status LoadedKernel::launch(Phase phase, int64_t blocks, void *params,
     return fail(MOEFUSE_RT_INVALID_ARGUMENT,
                 std::to_string(blocks) + " thread blocks are too many");
   config.gridDimX = blocks;
-  MOEFUSE_TRY_DRIVER(cuLaunchKernelEx, &config, getFunction(phase), &params,
+  MOEFUSE_TRY_DRIVER(cuLaunchKernelEx, &config, getFunction(phase), params,
                      nullptr);
   return MOEFUSE_RT_OK;
 }

@@ -21,7 +21,7 @@ public:
   bool has(Phase phase) const { return getFunction(phase) != nullptr; }
 
   /// Enqueues `blocks` blocks. A persistent GEMM gets no more than fit at once.
-  Status launch(Phase phase, int64_t blocks, void *params,
+  Status launch(Phase phase, int64_t blocks, void **params,
                 CUstream stream) const;
 
 private:

@@ -5,6 +5,18 @@
 using namespace moefuse;
 using namespace moefuse::rt;
 
+Status Launch::enqueueGemm(int64_t maxTiles, void *params,
+                           ExpertOffsets &offsets) const {
+  if (!scratch)
+    return fail(MOEFUSE_RT_INVALID_ARGUMENT, "the workspace is null");
+  device::CounterParams counter = {scratch};
+  MOEFUSE_TRY(enqueue(Phase::Reset, 1, &counter));
+  if (offsets.empty())
+    offsets.push_back(0);
+  void *both[] = {params, offsets.data()};
+  return kernel.launch(Phase::Main, maxTiles, both, stream);
+}
+
 int32_t moefuse_rt_abi_version(void) { return MOEFUSE_RT_ABI_VERSION; }
 
 int32_t moefuse_rt_launch(moefuse_rt_kernel *handle,
@@ -37,6 +49,8 @@ int32_t moefuse_rt_launch(moefuse_rt_kernel *handle,
     return launchGroups(launch);
   case KernelKind::Linear:
     return launchLinear(launch);
+  case KernelKind::Wgrad:
+    return launchWgrad(launch);
   case KernelKind::Activation:
   case KernelKind::GroupSum:
     break;

@@ -4,7 +4,7 @@
 #define MOEFUSE_RUNTIME_LAUNCH_H
 
 #include "Kernel.h"
-#include "Operands.h"
+#include "TensorMaps.h"
 
 namespace moefuse::rt {
 
@@ -18,14 +18,19 @@ struct Launch {
   CUstream stream;
 
   Status enqueue(Phase phase, int64_t blocks, void *params) const {
-    return kernel.launch(phase, blocks, params, stream);
+    return kernel.launch(phase, blocks, &params, stream);
   }
+
+  /// Resets the tile counter, then starts at most a block for each tile.
+  Status enqueueGemm(int64_t maxTiles, void *params,
+                     ExpertOffsets &offsets) const;
 };
 
 Status launchGroups(Launch &launch);
 /// Also serves GroupSum.
 Status launchActivation(Launch &launch);
 Status launchLinear(Launch &launch);
+Status launchWgrad(Launch &launch);
 
 } // namespace moefuse::rt
 

@@ -1,7 +1,6 @@
 //===- LaunchLinear.cpp - Launches a grouped linear -----------------------===//
 
 #include "Launch.h"
-#include "TensorMaps.h"
 
 #include "moefuse/Runtime/TilePlan.h"
 
@@ -20,6 +19,7 @@ struct LinearOperands {
   Tensor slots[kMaxEpilogueSlots];
   /// How TMA reaches each slot, if it does.
   std::optional<Access> accesses[kMaxEpilogueSlots];
+  ExpertOffsets offsets;
   int planeCount = 0, slotCount = 0;
 
 private:
@@ -61,10 +61,8 @@ void LinearOperands::takeProduct(Launch &launch, const Product &product,
   const int plane = planeCount;
   planeCount += isPair ? 2 : 1;
 
-  weights[plane] =
-      operands.take("the weight", spec.type,
-                    {spec.groups, spec.transposed ? spec.depth : features,
-                     spec.transposed ? features : spec.depth});
+  weights[plane] = operands.takeWeight("the weight", spec.type, features);
+  appendOffsets(weights[plane], spec.groups, offsets);
   if (product.hasBias)
     bias[plane] = operands.take("the bias", spec.type, {spec.groups, features});
   if (product.biasScale)
@@ -87,7 +85,7 @@ void LinearOperands::takeProduct(Launch &launch, const Product &product,
 
 Status rt::launchLinear(Launch &launch) {
   const KernelSpec &spec = launch.spec;
-  const LinearOperands operands(launch);
+  LinearOperands operands(launch);
   MOEFUSE_TRY(launch.operands.getStatus());
   if (launch.rows == 0)
     return MOEFUSE_RT_OK;
@@ -102,8 +100,8 @@ Status rt::launchLinear(Launch &launch) {
   const int64_t weightRows =
       spec.transposed ? spec.depth : spec.width * (isInterleaved ? 2 : 1);
   for (int i = 0; i < operands.planeCount; ++i) {
-    MOEFUSE_TRY(encodeStackMap(operands.weights[i], weightRows, spec.groups,
-                               Access::Load, params.weights[i]));
+    MOEFUSE_TRY(encodeStackMap(operands.weights[i], spec.type, weightRows,
+                               spec.groups, Access::Load, params.weights[i]));
     params.bias[i] = operands.bias[i].getView();
     params.biasScale[i] = operands.biasScale[i].getView();
   }
@@ -119,9 +117,7 @@ Status rt::launchLinear(Launch &launch) {
       (launch.rows / spec.tiling.rows +
        std::min<int64_t>(spec.groups, launch.rows)) *
       TilePlan(spec, spec.tiling, kHopperSharedMemory).columnTiles;
-  device::CounterParams counter = {launch.scratch};
-  MOEFUSE_TRY(launch.enqueue(Phase::Reset, 1, &counter));
-  MOEFUSE_TRY(launch.enqueue(Phase::Main, maxTiles, &params));
+  MOEFUSE_TRY(launch.enqueueGemm(maxTiles, &params, operands.offsets));
   if (!launch.kernel.has(Phase::Finish))
     return MOEFUSE_RT_OK;
   return launch.enqueue(

@@ -31,9 +31,9 @@ Tensor OperandReader::reject(const char *name, const std::string &problem) {
   return {};
 }
 
-Tensor OperandReader::take(const char *name, DataType type,
-                           std::initializer_list<int64_t> shape) {
-  const moefuse_rt_tensor &operand = *next++;
+Tensor OperandReader::check(const char *name, const moefuse_rt_tensor &operand,
+                            DataType type,
+                            std::initializer_list<int64_t> shape) {
   if (status)
     return {};
   const size_t rank = shape.size();
@@ -70,6 +70,28 @@ Tensor OperandReader::take(const char *name, DataType type,
                             std::to_string(address % kAccessAlignment) +
                             " and strides of " +
                             printList(operand.strides, rank) + " elements");
+  return tensor;
+}
+
+Tensor OperandReader::takeWeight(const char *name, DataType type,
+                                 int64_t outFeatures) {
+  const int64_t height = spec.transposed ? spec.depth : outFeatures;
+  const int64_t width = spec.transposed ? outFeatures : spec.depth;
+  if (!spec.perExpert || !next->data)
+    return take(name, type, {spec.groups, height, width});
+
+  // Check the lowest tensor as if it began a stack.
+  auto *matrices = static_cast<char *const *>(next->data);
+  moefuse_rt_tensor lowest = *next++;
+  lowest.data = *std::min_element(matrices, matrices + spec.groups);
+  lowest.strides[0] = 0;
+  Tensor tensor = check(name, lowest, type, {spec.groups, height, width});
+  for (int64_t i = 0; i < spec.groups && !status; ++i)
+    if (reinterpret_cast<intptr_t>(matrices[i]) % kAccessAlignment != 0)
+      return reject(name, "must lie at a multiple of 16 bytes for each expert, "
+                          "but does not for expert " +
+                              std::to_string(i));
+  tensor.matrices = matrices;
   return tensor;
 }
 

@@ -17,6 +17,9 @@ struct Tensor {
   char *data = nullptr;
   int64_t columns = 0, rowStride = 0, matrixStride = 0;
 
+  /// If the matrices lie apart, their addresses. `data` is then the lowest.
+  char *const *matrices = nullptr;
+
   device::View getView() const { return {data, rowStride}; }
   bool isAligned() const;
 };
@@ -30,7 +33,12 @@ public:
       : spec(spec), next(operands), rows(rows) {}
 
   Tensor take(const char *name, DataType type,
-              std::initializer_list<int64_t> shape);
+              std::initializer_list<int64_t> shape) {
+    return check(name, *next++, type, shape);
+  }
+
+  /// Takes a weight or its gradient, in the layout that the spec gives.
+  Tensor takeWeight(const char *name, DataType type, int64_t outFeatures);
 
   device::Span *takeGroups();
 
@@ -46,6 +54,8 @@ public:
   Status getStatus() const { return status; }
 
 private:
+  Tensor check(const char *name, const moefuse_rt_tensor &operand,
+               DataType type, std::initializer_list<int64_t> shape);
   Tensor reject(const char *name, const std::string &problem);
 
   const KernelSpec &spec;

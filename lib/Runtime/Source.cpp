@@ -29,7 +29,7 @@ int64_t rt::getRowThreads(const KernelSpec &spec) {
   // The largest team that idles at most an eighth of the time, but no smaller
   // than it takes to use whole cache lines.
   int64_t threads = device::kBlockThreads;
-  while (threads > 8 &&
+  while (threads > std::min<int64_t>(accesses, 8) &&
          divideCeil(accesses, threads) * threads * 7 > accesses * 8)
     threads /= 2;
   return threads;
@@ -39,7 +39,7 @@ std::optional<std::string> rt::getFunctionName(const KernelSpec &spec,
                                                Phase phase) {
   if (phase == Phase::Main)
     return "moefuse_" + getName(spec.kind);
-  if (spec.kind != KernelKind::Linear)
+  if (!spec.isGemm())
     return std::nullopt;
   if (phase == Phase::Reset)
     return "moefuse_reset";
@@ -94,6 +94,9 @@ public:
       break;
     case KernelKind::Linear:
       writeLinear();
+      break;
+    case KernelKind::Wgrad:
+      writeWgrad();
       break;
     }
     return text;
@@ -168,6 +171,40 @@ private:
     constant("kCluster", spec.tiling.cluster);
     constant("kStages", plan.stages);
     constant("kSharedBytes", plan.sharedBytes);
+    flag("kTransposed", spec.transposed);
+    flag("kIsPerExpert", spec.perExpert);
+    constant("kTableSize",
+             spec.perExpert
+                 ? spec.groups * std::max<int64_t>(spec.products.size(), 1)
+                 : 1);
+  }
+
+  void writeGemm(const std::string &name, const std::string &paramsType) {
+    endSpec("Hopper/" + name);
+    text +=
+        "\nextern \"C\" __global__ __launch_bounds__(kGemmThreads, 1) void\n" +
+        *getFunctionName(spec, Phase::Main) + "(const __grid_constant__ " +
+        paramsType +
+        " params,\n    const __grid_constant__ ExpertTable<Spec::kTableSize> "
+        "experts) {\n  " +
+        name + "<Spec>::run(params, experts);\n}\n";
+    function(Phase::Reset, "1", "CounterParams", "resetTileCounter");
+  }
+
+  void writeWgrad() {
+    writeTiling(TilePlan(spec, spec.tiling, kHopperSharedMemory));
+    constant("kRows", spec.transposed ? spec.depth : spec.width);
+    constant("kColumns", spec.transposed ? spec.width : spec.depth);
+    // A tile is as long as its group, which may be short.
+    flag("kHasShortTiles", true);
+    member("Type kResultType", spell(spec.results.front().type));
+    flag("kAccumulates", spec.accumulates);
+    flag("kHasBias", spec.results.size() > 1);
+    member("Type kBiasType", spell(spec.results.back().type));
+    flag("kHasBiasScale", !spec.inputs.empty());
+    member("Type kBiasScaleType",
+           spell(spec.inputs.empty() ? DataType::F32 : spec.inputs[0].type));
+    writeGemm("Wgrad", "WgradParams");
   }
 
   void writeLinear() {
@@ -175,7 +212,6 @@ private:
     writeTiling(plan);
     constant("kDepth", spec.depth);
     flag("kHasShortTiles", spec.depth < kLongTileSteps * kBoxExtent);
-    flag("kTransposed", spec.transposed);
     constant("kPlaneCount", plan.planes);
     std::string planes;
     for (int64_t i = 0; i < plan.planes; ++i) {
@@ -188,11 +224,8 @@ private:
     }
     member("Plane kPlanes[]", "{" + planes + "}");
     writeRegion();
-    endSpec("Hopper/Linear");
-
     const std::string params = "LinearShape<Spec>::Params";
-    function(Phase::Main, "kGemmThreads, 1", params, "Linear<Spec>::run");
-    function(Phase::Reset, "1", "CounterParams", "resetTileCounter");
+    writeGemm("Linear", params);
     function(Phase::Finish, "kBlockThreads", params,
              "Linear<Spec>::finishRowSums");
   }

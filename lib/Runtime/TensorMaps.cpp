@@ -4,8 +4,6 @@
 
 #include "Driver.h"
 
-#include "moefuse/Runtime/TilePlan.h"
-
 #include <array>
 #include <climits>
 
@@ -14,16 +12,23 @@ using namespace moefuse::rt;
 
 static_assert(sizeof(device::TensorMap) == sizeof(CUtensorMap));
 
-static Status encode(char *data, const std::array<int64_t, 4> &extents,
+static CUtensorMapDataType getMapType(DataType type) {
+  if (type == DataType::F32)
+    return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+  return type == DataType::F16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
+                               : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+}
+
+static Status encode(char *data, DataType type,
+                     const std::array<int64_t, 4> &extents,
                      const std::array<int64_t, 3> &strides, Access access,
                      device::TensorMap &map) {
-  const cuuint32_t box[] = {kBoxExtent, access == Access::Load ? 64u : 16u, 1,
-                            1};
+  const cuuint32_t box[] = {type == DataType::F32 ? 32u : 64u,
+                            access == Access::Load ? 64u : 16u, 1, 1};
   const cuuint32_t steps[] = {1, 1, 1, 1};
-  // Copies move bits, so one 16-bit type serves for all.
   MOEFUSE_TRY_DRIVER(
       cuTensorMapEncodeTiled, reinterpret_cast<CUtensorMap *>(&map),
-      CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, data,
+      getMapType(type), 4, data,
       reinterpret_cast<const cuuint64_t *>(extents.data()),
       reinterpret_cast<const cuuint64_t *>(strides.data()), box, steps,
       CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
@@ -35,15 +40,30 @@ Status rt::encodeRaggedMap(const Tensor &tensor, Access access,
                            device::TensorMap &map) {
   // kRaggedRows times this is a multiple of 2^64.
   constexpr int64_t kWrappingStride = int64_t(1) << 35;
+  // These maps only copy, so one 16-bit type serves for both.
   return encode(
-      tensor.data, {tensor.columns, device::kRaggedRows, INT_MAX, INT_MAX},
+      tensor.data, DataType::BF16,
+      {tensor.columns, device::kRaggedRows, INT_MAX, INT_MAX},
       {tensor.rowStride, kWrappingStride - tensor.rowStride, tensor.rowStride},
       access, map);
 }
 
-Status rt::encodeStackMap(const Tensor &tensor, int64_t rows, int64_t groups,
-                          Access access, device::TensorMap &map) {
-  return encode(tensor.data, {tensor.columns, rows, groups, 1},
+Status rt::encodeStackMap(const Tensor &tensor, DataType type, int64_t rows,
+                          int64_t groups, Access access,
+                          device::TensorMap &map) {
+  if (tensor.matrices)
+    return encode(
+        tensor.data, type, {tensor.columns, rows, INT_MAX, INT_MAX},
+        {tensor.rowStride, device::kFineStride, device::kCoarseStride}, access,
+        map);
+  return encode(tensor.data, type, {tensor.columns, rows, groups, 1},
                 {tensor.rowStride, tensor.matrixStride, tensor.matrixStride},
                 access, map);
+}
+
+void rt::appendOffsets(const Tensor &tensor, int64_t groups,
+                       ExpertOffsets &offsets) {
+  if (tensor.matrices)
+    for (int64_t i = 0; i < groups; ++i)
+      offsets.push_back(tensor.matrices[i] - tensor.data);
 }

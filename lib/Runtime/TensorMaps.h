@@ -15,8 +15,15 @@ Status encodeRaggedMap(const Tensor &tensor, Access access,
                        device::TensorMap &map);
 
 /// A map of one matrix of `rows` rows for each group.
-Status encodeStackMap(const Tensor &tensor, int64_t rows, int64_t groups,
-                      Access access, device::TensorMap &map);
+Status encodeStackMap(const Tensor &tensor, DataType type, int64_t rows,
+                      int64_t groups, Access access, device::TensorMap &map);
+
+/// The contents of a device::ExpertTable.
+using ExpertOffsets = std::vector<device::u64>;
+
+/// Adds an entry for each group, if the tensor's matrices lie apart.
+void appendOffsets(const Tensor &tensor, int64_t groups,
+                   ExpertOffsets &offsets);
 
 } // namespace moefuse::rt
 

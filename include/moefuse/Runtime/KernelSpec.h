@@ -23,6 +23,8 @@ constexpr int64_t kAccessAlignment = 16;
 /// Inputs of one activation, and likewise its results.
 constexpr int64_t kMaxPorts = 8;
 constexpr int64_t kMaxGroups = 1 << 16;
+/// With a tensor for each expert, their addresses are kernel parameters.
+constexpr int64_t kMaxSeparateExperts = 1024;
 constexpr int64_t kMaxFeatures = 1 << 20;
 constexpr int64_t kMaxRows = 1 << 30;
 
@@ -52,6 +54,13 @@ enum class KernelKind : uint8_t {
   /// groups, input; for each product its weight, [bias], [bias scale] and
   /// [kept product]; the inputs that no product supplies; results.
   Linear,
+  /// groups, the output's gradient [rows, width], the input [rows, depth],
+  /// [bias scale], [addend], the weight's gradient, [the bias's gradient].
+  ///
+  /// `results` is an Each port for the weight's gradient, then optionally a
+  /// GroupColumn port for the bias's: the sum of the output gradient's rows,
+  /// each times the bias scale if `inputs` holds a Row port for it.
+  Wgrad,
 };
 std::string getName(KernelKind kind);
 
@@ -64,7 +73,7 @@ struct Product {
   bool isKept = false;
 };
 
-/// How a Linear kernel divides its work.
+/// How a GEMM divides its work.
 struct Tiling {
   /// Rows and accumulator columns of a tile.
   int64_t rows = 0, columns = 0;
@@ -99,13 +108,23 @@ struct KernelSpec {
   /// Whether the region uses precise functions or hardware approximations.
   bool preciseMath = false;
 
-  /// A Linear's input features.
+  /// The input features of a Linear or a Wgrad.
   int64_t depth = 0;
   /// Whether its weights are [groups, depth, out].
   bool transposed = false;
+  /// Whether its weights, or a Wgrad's addend and gradient, have a tensor for
+  /// each expert. Such an operand's `data` is a host array of their addresses.
+  bool perExpert = false;
+  /// Whether a Wgrad adds its rounded sums to an addend. It works in place if
+  /// the addend is the result; otherwise both must be contiguous.
+  bool accumulates = false;
   /// One product, Each or Pair, or two Each products of the same input.
   std::vector<Product> products;
   Tiling tiling;
+
+  bool isGemm() const {
+    return kind == KernelKind::Linear || kind == KernelKind::Wgrad;
+  }
 
   /// Prints as space-separated key=value fields.
   std::string str() const;
@@ -122,11 +141,11 @@ struct KernelSpec {
 };
 
 /// Why no kernel implements `spec`, with the values at fault, or nothing if one
-/// does. A Linear's tiling is checked only if it is set.
+/// does. A GEMM's tiling is checked only if it is set.
 std::optional<std::string> findLimitViolation(const KernelSpec &spec,
                                               int64_t sharedMemory);
 
-/// The tiling expected to be fastest for a Linear within the limits. It depends
+/// The tiling expected to be fastest for a GEMM within the limits. It depends
 /// on feature sizes and the epilogue alone, never on the row count.
 Tiling chooseTiling(const KernelSpec &spec, int64_t sharedMemory);
 

@@ -37,6 +37,15 @@ __forceinline__ void fenceForTMA() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+__forceinline__ uint4 loadShared(u32 address) {
+  uint4 bits;
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+               : "r"(address)
+               : "memory");
+  return bits;
+}
+
 /// An mbarrier. A phase ends once all its arrivals and expected bytes are in.
 struct Barrier {
   u32 address;

@@ -51,6 +51,23 @@ private:
   }
 };
 
+/// Half the columns of a box of sums, which in f32 fill as much as a Fragment.
+struct WideFragment {
+  static constexpr int kColumns = kBox / 2;
+  const float *sums;
+
+  __forceinline__ void store(u32 rows) const {
+#pragma unroll
+    for (int i = 0; i < Fragment::kWords / 2; ++i) {
+      u32 row = Fragment::getRow(i), byte = Fragment::getColumn(i) * 4;
+      asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(
+                       rows + row * kBoxRowBytes + (byte ^ row % 8 * 16)),
+                   "f"(sums[2 * i]), "f"(sums[2 * i + 1])
+                   : "memory");
+    }
+  }
+};
+
 /// Converts between two boxes of columns as they lie in memory, where gate and
 /// up alternate in blocks of `Interleave`, and a box of gate and a box of up.
 /// Halves and blocks of whole boxes need no conversion.
@@ -131,15 +148,21 @@ public:
   explicit __forceinline__ FragmentWriter(u32 buffers)
       : buffer(buffers), toggle(buffers ^ (buffers + kFragmentBytes)) {}
 
-  __forceinline__ void write(const Fragment &fragment, const TensorMap &map,
+  /// `piece.store(address)` fills one buffer.
+  template <bool Accumulate = false, typename Piece>
+  __forceinline__ void write(const Piece &piece, const TensorMap &map,
                              Coordinates at) {
     awaitStoreSources<1>();
     __syncwarp();
-    fragment.store(buffer);
+    piece.store(buffer);
     fenceForTMA();
     __syncwarp();
-    if (electLane())
-      storeBox(map, at, buffer, KNOB_STORE);
+    if (electLane()) {
+      if constexpr (Accumulate)
+        addBox(map, at, buffer);
+      else
+        storeBox(map, at, buffer, KNOB_STORE);
+    }
     buffer ^= toggle;
   }
 

@@ -7,8 +7,9 @@
 #ifndef MOEFUSE_KERNELS_HOPPER_LINEAR_CUH
 #define MOEFUSE_KERNELS_HOPPER_LINEAR_CUH
 
-#include "Hopper/Epilogue.cuh"
-#include "Hopper/RaggedOrder.cuh"
+#include "Hopper/Consumer.cuh"
+#include "Hopper/LinearEpilogue.cuh"
+#include "Hopper/TileOrder.cuh"
 
 namespace moefuse::device {
 
@@ -17,11 +18,12 @@ class Linear {
   using B = Block<Spec>;
   using Shape = LinearShape<Spec>;
   using Params = typename Shape::Params;
-  using Position = typename B::StagePosition;
+  using Experts = ExpertTable<Spec::kTableSize>;
   static constexpr int kPlanes = Spec::kPlaneCount;
 
 public:
-  static __forceinline__ void run(const Params &params) {
+  static __forceinline__ void run(const Params &params,
+                                  const Experts &experts) {
     const int warp = makeUniform(threadIdx.x / kWarpSize);
     if (warp == kLoaderWarp && electLane()) {
       prefetch(params.input);
@@ -30,11 +32,11 @@ public:
     B::enter();
     if (warp < kConsumerWarps) {
       claimRegisters();
-      consume(params, warp);
+      Consumer<Spec, Shape, LinearEpilogue<Spec>>(params, warp).run();
     } else {
       shedRegisters();
       if (warp == kLoaderWarp)
-        loadTiles(params);
+        loadTiles(params, experts);
       else if (warp >= kFirstSpareWarp)
         zeroDeadRows(params);
       else if (B::getRank() == 0)
@@ -66,25 +68,13 @@ public:
   }
 
 private:
-  /// Whether a tile's epilogue runs in the shadow of the next tile's first
-  /// steps. Staged inputs leave no registers for that, and precise functions
-  /// make calls, across which no MMA may be in flight.
-  static constexpr bool kDefersEpilogue =
-      KNOB_DEFER && !Spec::kPingPong && Shape::kStaged == 0 &&
-      !Spec::Math::kIsPrecise && Shape::kSteps >= Shape::kChunks &&
-      B::kGroupRowBoxes * B::kColumnBoxes <= 4;
-
-  template <int Rows, int Columns>
-  using Loop =
-      Mainloop<Spec, Major::K, Spec::kTransposed ? Major::MN : Major::K, Rows,
-               Columns>;
-
-  static __forceinline__ void loadTiles(const Params &params) {
+  static __forceinline__ void loadTiles(const Params &params,
+                                        const Experts &experts) {
     TileQueue<Spec> queue;
     StageFiller<Spec> filler;
     for (Tile tile = queue.pop(); tile.exists(); tile = queue.pop()) {
       if (electLane()) {
-        loadOperands(params, tile, filler);
+        loadOperands(params, experts, tile, filler);
         if constexpr (Shape::kStaged > 0)
           loadStaged(params, tile, filler);
       }
@@ -92,23 +82,24 @@ private:
     }
   }
 
-  static __forceinline__ int countRowBoxes(const Tile &tile) {
-    return min(divideCeil(tile.rows.count, kBox), B::kRowBoxes);
-  }
-
   static __forceinline__ void loadOperands(const Params &params,
+                                           const Experts &experts,
                                            const Tile &tile,
                                            StageFiller<Spec> &filler) {
-    const int rowBoxes = countRowBoxes(tile), chunks = Shape::countChunks(tile);
+    const int rowBoxes = Shape::countRowBoxes(tile),
+              chunks = Shape::countChunks(tile);
+    const ExpertMatrix weights[] = {
+        findExpert<Spec>(experts, 0, tile.group),
+        findExpert<Spec>(experts, kPlanes - 1, tile.group)};
 #pragma unroll 1
     for (int k = 0; k < Spec::kDepth; k += kBox) {
       filler.open(rowBoxes + chunks * kPlanes);
       unroll<B::kColumnBoxes>([&]<int C>() {
         int n = Shape::template getColumn<C % kPlanes>(tile, C / kPlanes);
+        const ExpertMatrix &weight = weights[C % kPlanes];
         if (C / kPlanes < chunks)
           filler.load(B::kRowBoxes + C, params.weights[C % kPlanes],
-                      Spec::kTransposed ? Coordinates{n, k, tile.group, 0}
-                                        : Coordinates{k, n, tile.group, 0},
+                      Spec::kTransposed ? weight.at(k, n) : weight.at(n, k),
                       tile.sharesB, KNOB_B);
       });
       unroll<B::kRowBoxes>([&]<int R>() {
@@ -124,7 +115,7 @@ private:
 #pragma unroll 1
     for (int chunk = 0; chunk < Shape::kChunks; ++chunk) {
       const int rowBoxes =
-          chunk < Shape::countChunks(tile) ? countRowBoxes(tile) : 0;
+          chunk < Shape::countChunks(tile) ? Shape::countRowBoxes(tile) : 0;
       filler.open(rowBoxes * Shape::kStaged);
       unroll<Spec::kInputs, kPlanes>([&]<int S>() {
         if constexpr (Spec::kSlots[S].isMatrix()) {
@@ -136,118 +127,6 @@ private:
         }
       });
     }
-  }
-
-  /// What a consumer warp carries from tile to tile.
-  struct Consumer {
-    const int group, firstRowBox;
-    Epilogue<Spec> epilogue;
-    Position position = {};
-    /// The first warpgroup's first turn is free.
-    u32 turnParity = group == 0;
-
-    __forceinline__ void runEpilogue() {
-      unroll<Shape::kChunks>(
-          [&]<int C>() { epilogue.template runChunk<C>(position); });
-    }
-
-    __forceinline__ void awaitTurn() {
-      if constexpr (Spec::kPingPong) {
-        B::turn(group).wait(turnParity);
-        turnParity ^= 1;
-      }
-    }
-
-    /// A parity cannot tell laps apart, so the other warpgroup may look at its
-    /// stages only when all of this tile's have been filled.
-    __forceinline__ void passTurn() {
-      if constexpr (Spec::kPingPong) {
-        Position ahead = position;
-        for (int i = 0; i < Shape::kStagedSteps; ++i, ahead.advance())
-          B::stageFull(ahead.index).wait(ahead.parity);
-        if (getLane() == 0)
-          B::turn(group ^ 1).arrive();
-      }
-    }
-
-    /// With `Overlap`, runs the last tile's epilogue between the first steps.
-    template <int Rows, int Columns, bool Overlap = false>
-    __forceinline__ void multiply(const Tile &tile) {
-      TileSums<Spec> sums;
-      Loop<Rows, Columns> loop(sums, position, firstRowBox);
-      constexpr int kPeeled = Overlap ? Shape::kChunks : 1;
-      if constexpr (Overlap)
-        unroll<kPeeled>([&]<int C>() {
-          if constexpr (C > 0)
-            loop.step();
-          epilogue.template runChunk<C>(position);
-        });
-      epilogue.prepare(tile);
-#pragma unroll 1
-      for (int step = kPeeled; step < Shape::kSteps; ++step)
-        loop.step();
-      passTurn();
-      loop.finish();
-      epilogue.template capture<Rows, Columns>(sums);
-    }
-
-    /// Takes a tile with the smallest mainloop that covers this share of it.
-    template <int Rows = B::kGroupRowBoxes>
-    __forceinline__ void multiplyEdge(const Tile &tile, int rowBoxes,
-                                      int chunks) {
-      if constexpr (Rows == 0) {
-        epilogue.prepare(tile);
-        passStages<Spec>(position, Shape::kSteps);
-        passTurn();
-        epilogue.discard();
-      } else if (rowBoxes < Rows || chunks == 0) {
-        multiplyEdge<Rows - 1>(tile, rowBoxes, chunks);
-      } else if (Shape::kLastChunks < Shape::kChunks &&
-                 (chunks < Shape::kChunks ||
-                  (kDefersEpilogue && Rows == B::kGroupRowBoxes))) {
-        multiply<Rows, Shape::kLastChunks * kPlanes>(tile);
-      } else if constexpr (!kDefersEpilogue || Rows < B::kGroupRowBoxes) {
-        multiply<Rows, B::kColumnBoxes>(tile);
-      } else {
-        __builtin_unreachable();
-      }
-    }
-  };
-
-  static __forceinline__ void consume(const Params &params, int warp) {
-    const int group = warp / kGroupWarps;
-    const int firstRowBox = Spec::kPingPong ? 0 : group * B::kGroupRowBoxes;
-    Consumer self{group, firstRowBox, {params, warp, firstRowBox}};
-    TileQueue<Spec> queue;
-    auto skipOthersTile = [&] {
-      queue.skip();
-      self.position.skip(Shape::kSteps + Shape::kStagedSteps);
-    };
-    if (Spec::kPingPong && group == 1)
-      skipOthersTile();
-
-    while (true) {
-      const Tile tile = queue.pop();
-      const int rowBoxes = countRowBoxes(tile) - firstRowBox;
-      const int chunks = Shape::countChunks(tile);
-      if constexpr (kDefersEpilogue) {
-        if (rowBoxes >= B::kGroupRowBoxes && chunks == Shape::kChunks) {
-          self.template multiply<B::kGroupRowBoxes, B::kColumnBoxes, true>(
-              tile);
-          continue;
-        }
-        self.runEpilogue();
-      }
-      if (!tile.exists())
-        break;
-      self.awaitTurn();
-      self.multiplyEdge(tile, rowBoxes, chunks);
-      if constexpr (!kDefersEpilogue)
-        self.runEpilogue();
-      if constexpr (Spec::kPingPong)
-        skipOthersTile();
-    }
-    awaitStores();
   }
 
   /// Rows past the last group belong to no tile.

@@ -4,6 +4,7 @@
 #define MOEFUSE_KERNELS_HOPPER_LINEARSHAPE_CUH
 
 #include "Hopper/TileQueue.cuh"
+#include "Hopper/WGMMA.cuh"
 #include "Region.cuh"
 
 namespace moefuse::device {
@@ -16,6 +17,8 @@ struct LinearShape {
   static constexpr int kSlots = Spec::kInputs + Spec::kResults;
   using Params = LinearParams<kSlots>;
 
+  static constexpr Major kMajorA = Major::K;
+  static constexpr Major kMajorB = Spec::kTransposed ? Major::MN : Major::K;
   static constexpr int kSteps = divideCeil(Spec::kDepth, kBox);
   static constexpr int kChunks = B::kColumnBoxes / Spec::kPlaneCount;
   /// The chunks of the last column of tiles.
@@ -34,6 +37,17 @@ struct LinearShape {
   }
   static constexpr int kStaged = countStagedBefore(Spec::kInputs);
   static constexpr int kStagedSteps = kStaged ? kChunks : 0;
+
+  /// Staged inputs leave no registers to defer with, and precise functions make
+  /// calls, across which no MMA may be in flight.
+  static constexpr bool kCanDefer =
+      kStaged == 0 && !Spec::Math::kIsPrecise && kSteps >= kChunks;
+
+  static __forceinline__ int countSteps(const Tile &) { return kSteps; }
+
+  static __forceinline__ int countRowBoxes(const Tile &tile) {
+    return min(divideCeil(tile.rows.count, kBox), B::kRowBoxes);
+  }
 
   static __forceinline__ int countChunks(const Tile &tile) {
     if (tile.column < Spec::kColumnTiles - 1)

@@ -36,6 +36,27 @@ struct RaggedRows {
   }
 };
 
+/// One expert's matrix, in a map of all of them.
+struct ExpertMatrix {
+  int z, w;
+
+  __forceinline__ Coordinates at(int row, int column) const {
+    return {column, row, z, w};
+  }
+};
+
+/// Experts in one tensor are indexed by z. Tensors apart from each other share
+/// a map too: its z and w count bytes, in units of 2^4 and 2^34.
+template <typename Spec, int Size>
+__forceinline__ ExpertMatrix findExpert(const ExpertTable<Size> &table,
+                                        int plane, int group) {
+  if constexpr (!Spec::kIsPerExpert)
+    return {group, 0};
+  const u64 offset = table.offsets[plane * Spec::kGroups % Size + group];
+  return {int(offset % kCoarseStride / kFineStride),
+          int(offset / kCoarseStride)};
+}
+
 /// L2 eviction priorities, encoded as `createpolicy` would.
 enum class Eviction : u64 {
   Normal = 0x1000000000000000,
@@ -79,6 +100,16 @@ __forceinline__ void storeBox(const TensorMap &map, Coordinates at, u32 source,
       "cp.async.bulk.commit_group;" ::"l"(&map),
       "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(source),
       "l"(u64(eviction))
+      : "memory");
+}
+
+/// Adds a box to memory, in the map's element type.
+__forceinline__ void addBox(const TensorMap &map, Coordinates at, u32 source) {
+  asm volatile(
+      "cp.reduce.async.bulk.tensor.4d.global.shared::cta.add.bulk_group"
+      " [%0, {%1, %2, %3, %4}], [%5];"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(source)
       : "memory");
 }
 

@@ -14,24 +14,26 @@
 namespace moefuse::device {
 
 struct Tile {
-  /// From the tile's first row to the end of its group.
+  /// The group's rows; for a linear, from the tile's first row on.
   RaggedRows rows;
   int group;
-  /// The tile's place along B's columns.
-  int column;
+  /// The tile's place along A's rows, unless those are ragged, and B's columns.
+  int row, column;
   /// Whether the cluster's two tiles have B in common. Otherwise they have A.
   bool sharesB;
 
-  static __forceinline__ Tile none() { return {{0, -1}, 0, 0, false}; }
+  static __forceinline__ Tile none() { return {{0, -1}}; }
   __forceinline__ bool exists() const { return rows.count >= 0; }
 
   __forceinline__ uint4 encode() const {
-    return make_uint4(rows.end, rows.count, group * 2 + sharesB, column);
+    return make_uint4(rows.end, rows.count, group * 2 + sharesB,
+                      row << 16 | column);
   }
   static __forceinline__ Tile decode(uint4 bits) {
     return {{int(bits.x), int(bits.y)},
             int(bits.z / 2),
-            int(bits.w),
+            int(bits.w >> 16),
+            int(bits.w & 0xFFFF),
             bits.z % 2 == 1};
   }
 };
@@ -44,11 +46,7 @@ class TileQueue {
 public:
   __forceinline__ Tile pop() {
     B::slotFull(position.index).wait(position.parity);
-    uint4 bits;
-    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
-                 : "r"(B::getQueueSlot(position.index))
-                 : "memory");
+    uint4 bits = loadShared(B::getQueueSlot(position.index));
     bits = {makeUniform(bits.x), makeUniform(bits.y), makeUniform(bits.z),
             makeUniform(bits.w)};
     __syncwarp();

@@ -1,7 +1,7 @@
-//===- Epilogue.cuh - From a linear's sums to its results -------*- C++ -*-===//
+//===- LinearEpilogue.cuh - From a linear's sums to its results -*- C++ -*-===//
 
-#ifndef MOEFUSE_KERNELS_HOPPER_EPILOGUE_CUH
-#define MOEFUSE_KERNELS_HOPPER_EPILOGUE_CUH
+#ifndef MOEFUSE_KERNELS_HOPPER_LINEAREPILOGUE_CUH
+#define MOEFUSE_KERNELS_HOPPER_LINEAREPILOGUE_CUH
 
 #include "Hopper/LinearShape.cuh"
 #include "Hopper/Mainloop.cuh"
@@ -21,12 +21,10 @@ getPartialSums(const typename LinearShape<Spec>::Params &params, int column) {
          i64(index * Spec::kColumnTiles + column) * params.rows;
 }
 
-/// One warp's epilogue. For each tile: `prepare`, `capture`, then `runChunk`
-/// for each chunk in order. The IR rounds a linear's result, so `capture` can
-/// halve the sums' registers, and the chunks may run while the tensor cores are
-/// already at work on the next tile.
+/// One warp's epilogue, as Consumer.cuh drives it. The IR rounds a linear's
+/// result, so `capture` may halve the sums' registers without changing a bit.
 template <typename Spec>
-class Epilogue {
+class LinearEpilogue {
   using B = Block<Spec>;
   using Shape = LinearShape<Spec>;
   using Pairs = PairLayout<Spec::kInterleave>;
@@ -36,8 +34,8 @@ class Epilogue {
   static constexpr int kInputs = Spec::kInputs, kSlots = Shape::kSlots;
 
 public:
-  __forceinline__ Epilogue(const typename Shape::Params &params, int warp,
-                           int firstRowBox)
+  __forceinline__ LinearEpilogue(const typename Shape::Params &params, int warp,
+                                 int firstRowBox)
       : params(params), writer(B::getWriterBuffers(warp)),
         firstRow(firstRowBox * kBox + warp % kGroupWarps * kWarpRows) {}
 
@@ -46,17 +44,18 @@ public:
     tile = next;
     unroll<kPlanes>([&]<int P>() { loadBias<P>(); });
     unroll<kSlots>([&]<int S>() {
-      constexpr Slot kSlot = Spec::kSlots[S];
-      if constexpr (!kSlot.isMatrix())
+      constexpr Role kRole = Spec::kSlots[S].role;
+      constexpr Type kValueType = Spec::kSlots[S].type;
+      if constexpr (!Spec::kSlots[S].isMatrix())
         forEachRow([&](int box, int half, int row) {
           float &value = rowValues[S][box][half];
           if constexpr (S >= kInputs)
             value = 0;
-          else if constexpr (kSlot.role == Role::Row)
-            value = loadRowValue<kSlot.type>(params.slots[S].view, row);
+          else if constexpr (kRole == Role::Row)
+            value = loadRowValue<kValueType>(params.slots[S].view, row);
           else
-            value = load<kSlot.type>(
-                getAddress<kSlot.type>(params.slots[S].view, 0, tile.group));
+            value = load<kValueType>(
+                getAddress<kValueType>(params.slots[S].view, 0, tile.group));
         });
     });
   }
@@ -73,21 +72,22 @@ public:
   __forceinline__ void capture(const TileSums<Spec> &sums) {
     discard();
     unroll<Columns>([&]<int C>() {
-      constexpr Plane kPlane = Spec::kPlanes[C % kPlanes];
+      constexpr bool kHasBias = Spec::kPlanes[C % kPlanes].hasBias;
+      constexpr bool kHasScale = Spec::kPlanes[C % kPlanes].hasBiasScale;
 #pragma unroll
       for (int i = 0; i < Fragment::kWords; i += 2) {
         u32 biases = 0;
-        if constexpr (kPlane.hasBias)
+        if constexpr (kHasBias)
           biases = __shfl_sync(kAllLanes, bias[C], Fragment::getColumn(i) / 2);
 #pragma unroll
         for (int row = 0; row < 2 * Rows; ++row) {
           const int box = row / 2, half = row % 2;
           auto finish = [&](int k) {
             float sum = sums[box][C][2 * (i + half) + k];
-            if constexpr (kPlane.hasBiasScale)
+            if constexpr (kHasScale)
               return fmaf(biasScale[C % kPlanes][box][half],
                           unpack<kType>(biases, k), sum);
-            else if constexpr (kPlane.hasBias)
+            else if constexpr (kHasBias)
               return sum + unpack<kType>(biases, k);
             else
               return sum;
@@ -161,8 +161,8 @@ private:
     }
     if constexpr (kPlane.hasBiasScale)
       forEachRow([&](int box, int half, int row) {
-        biasScale[P][box][half] =
-            loadRowValue<kPlane.biasScaleType>(params.biasScale[P], row);
+        biasScale[P][box][half] = loadRowValue<Spec::kPlanes[P].biasScaleType>(
+            params.biasScale[P], row);
       });
   }
 
@@ -258,4 +258,4 @@ private:
 
 } // namespace moefuse::device
 
-#endif // MOEFUSE_KERNELS_HOPPER_EPILOGUE_CUH
+#endif // MOEFUSE_KERNELS_HOPPER_LINEAREPILOGUE_CUH

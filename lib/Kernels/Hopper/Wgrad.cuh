@@ -1,0 +1,162 @@
+//===- Wgrad.cuh - The gradient of a grouped linear's weight ----*- C++ -*-===//
+//
+// Computes aᵀ·b over each group's rows. The ragged maps fill both operands with
+// zeros past the group's end, so a neighbour's NaN never enters a sum.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef MOEFUSE_KERNELS_HOPPER_WGRAD_CUH
+#define MOEFUSE_KERNELS_HOPPER_WGRAD_CUH
+
+#include "Hopper/BiasGradient.cuh"
+#include "Hopper/Consumer.cuh"
+#include "Hopper/TileOrder.cuh"
+
+namespace moefuse::device {
+
+/// One warp's epilogue, as Consumer.cuh drives it. An f32 result cannot be
+/// packed away, so `capture` writes it at once.
+template <typename Spec>
+class WgradEpilogue {
+  using B = Block<Spec>;
+  using Shape = WgradShape<Spec>;
+  static constexpr bool kIsWide = Spec::kResultType == F32;
+
+public:
+  struct Output {
+    const TensorMap &map;
+    const ExpertTable<Spec::kTableSize> &experts;
+  };
+
+  __forceinline__ WgradEpilogue(Output output, int warp, int firstRowBox)
+      : output(output), writer(B::getWriterBuffers(warp)),
+        firstRow(firstRowBox * kBox + warp % kGroupWarps * kWarpRows) {}
+
+  __forceinline__ void prepare(const Tile &tile) {
+    matrix = findExpert<Spec>(output.experts, 0, tile.group);
+    row = tile.row * Spec::kTileRows + firstRow;
+    // An empty group has nothing to add.
+    column = Spec::kAccumulates && tile.rows.count == 0
+                 ? Spec::kColumns
+                 : tile.column * Spec::kTileColumns;
+  }
+
+  /// An empty group's gradient is zero.
+  __forceinline__ void discard() {
+    const TileSums<Spec> zeros = {};
+    capture<B::kGroupRowBoxes, B::kColumnBoxes>(zeros);
+  }
+
+  template <int Rows, int Columns>
+  __forceinline__ void capture(const TileSums<Spec> &sums) {
+    unroll<B::kGroupRowBoxes * B::kColumnBoxes>([&]<int I>() {
+      constexpr int R = I / B::kColumnBoxes, C = I % B::kColumnBoxes;
+      if constexpr (R >= Rows || C >= Columns) {
+        results[R][C] = {};
+      } else if constexpr (kIsWide) {
+        write(WideFragment{sums[R][C]}, R, C * kBox);
+        write(WideFragment{sums[R][C] + Fragment::kWords}, R,
+              C * kBox + WideFragment::kColumns);
+      } else {
+#pragma unroll
+        for (int i = 0; i < Fragment::kWords; ++i)
+          results[R][C].words[i] =
+              pack<Spec::kResultType>(sums[R][C][2 * i], sums[R][C][2 * i + 1]);
+      }
+    });
+  }
+
+  template <int Chunk>
+  __forceinline__ void runChunk(typename B::StagePosition &) {
+    if constexpr (!kIsWide)
+      unroll<B::kGroupRowBoxes>(
+          [&]<int R>() { write(results[R][Chunk], R, Chunk * kBox); });
+  }
+
+private:
+  template <typename Piece>
+  __forceinline__ void write(const Piece &piece, int rowBox, int offset) {
+    if (row + rowBox * kBox < Spec::kRows && column + offset < Spec::kColumns)
+      writer.write<Spec::kAccumulates>(
+          piece, output.map, matrix.at(row + rowBox * kBox, column + offset));
+  }
+
+  const Output output;
+  FragmentWriter writer;
+  /// This warp's first row within a tile.
+  const int firstRow;
+
+  ExpertMatrix matrix = {};
+  int row = 0, column = Spec::kColumns;
+  Fragment results[B::kGroupRowBoxes][B::kColumnBoxes];
+};
+
+template <typename Spec>
+class Wgrad {
+  using B = Block<Spec>;
+  using Shape = WgradShape<Spec>;
+  using Epilogue = WgradEpilogue<Spec>;
+
+public:
+  static __forceinline__ void
+  run(const WgradParams &params, const ExpertTable<Spec::kTableSize> &experts) {
+    const int warp = makeUniform(threadIdx.x / kWarpSize);
+    B::enter(kConsumerWarps +
+             (Spec::kHasBias ? BiasGradient<Spec>::kWarps : 0));
+    if (warp < kConsumerWarps) {
+      claimRegisters();
+      Consumer<Spec, Shape, Epilogue>(
+          typename Epilogue::Output{params.result, experts}, warp)
+          .run();
+    } else {
+      shedRegisters();
+      if (warp == kLoaderWarp)
+        loadTiles(params);
+      else if (warp == kDealerWarp && B::getRank() == 0)
+        TileQueue<Spec>().deal(StackedOrder<Spec, Spec::kRows>{params.spans},
+                               reinterpret_cast<u32 *>(params.scratch));
+      else if (Spec::kHasBias && warp >= kFirstSpareWarp)
+        BiasGradient<Spec>::run(params, warp - kFirstSpareWarp);
+    }
+    B::leave();
+  }
+
+private:
+  static __forceinline__ void loadTiles(const WgradParams &params) {
+    TileQueue<Spec> queue;
+    StageFiller<Spec> filler;
+    for (Tile tile = queue.pop(); tile.exists(); tile = queue.pop()) {
+      if (electLane())
+        loadOperands(params, tile, filler);
+      __syncwarp();
+    }
+  }
+
+  static __forceinline__ void loadOperands(const WgradParams &params,
+                                           const Tile &tile,
+                                           StageFiller<Spec> &filler) {
+    const int rowBoxes = Shape::countRowBoxes(tile);
+    const int columnBoxes = Shape::countChunks(tile);
+#pragma unroll 1
+    for (int k = 0; k < tile.rows.count; k += kBox) {
+      filler.open(rowBoxes + columnBoxes);
+      unroll<B::kColumnBoxes>([&]<int C>() {
+        if (C < columnBoxes)
+          filler.load(
+              B::kRowBoxes + C, params.b,
+              tile.rows.at(k, tile.column * Spec::kTileColumns + C * kBox),
+              tile.sharesB, KNOB_B);
+      });
+      unroll<B::kRowBoxes>([&]<int R>() {
+        if (R < rowBoxes)
+          filler.load(R, params.a,
+                      tile.rows.at(k, tile.row * Spec::kTileRows + R * kBox),
+                      !tile.sharesB, KNOB_A);
+      });
+    }
+  }
+};
+
+} // namespace moefuse::device
+
+#endif // MOEFUSE_KERNELS_HOPPER_WGRAD_CUH
