@@ -12,7 +12,7 @@ if(MOEFUSE_STATIC_MLIR)
   endif()
   target_link_libraries(moefuse-mlir INTERFACE ${archives} z zstd)
   target_link_options(moefuse-mlir INTERFACE
-    -fuse-ld=lld LINKER:--gc-sections,--icf=safe,--as-needed)
+    -fuse-ld=lld LINKER:--gc-sections,--as-needed)
 else()
   target_link_libraries(moefuse-mlir INTERFACE MLIR LLVM)
 endif()
