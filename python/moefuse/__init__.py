@@ -1,0 +1,24 @@
+"""Compiles the expert MLP of Mixture-of-Experts models, with any elementwise activation."""
+
+from . import _capi, activations
+from ._capi import check_errors
+from ._explain import Explanation, explain, precompile
+from ._mlp import grouped_mlp
+from ._options import options
+
+__all__ = [
+    "Explanation",
+    "activations",
+    "check_errors",
+    "explain",
+    "grouped_mlp",
+    "options",
+    "precompile",
+]
+
+
+def __getattr__(name: str) -> str:
+    # The library holds the version, and importing the package does not load it.
+    if name == "__version__":
+        return _capi.get_version()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

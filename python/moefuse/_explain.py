@@ -1,0 +1,129 @@
+"""explain and precompile, which both watch the calls that a function makes."""
+
+import dataclasses
+import textwrap
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from ._capi import Program
+from ._options import check_word
+
+
+class Remark(NamedTuple):
+    #: "passed", "missed" or "analysis".
+    kind: str
+    message: str
+
+
+class Kernel(NamedTuple):
+    name: str
+    #: What the runtime specializes the kernel on. Its spelling is unstable.
+    spec: str
+    #: The activation, as CUDA statements.
+    region: str
+    #: NVRTC's report of registers and spills. Set by precompile.
+    log: str | None
+    #: Whether it was in the cache already. Set by precompile.
+    cached: bool | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Explanation:
+    """What became of a function's moefuse calls. Print it to read it."""
+
+    remarks: tuple[Remark, ...]
+    #: Work that every call repeats and that the caller could avoid, such as copies.
+    notes: tuple[str, ...]
+    kernels: tuple[Kernel, ...]
+    #: The modules given to the compiler, and the same after fusion.
+    ir: str
+    fused_ir: str
+    #: What the function returned; None if its calls did not run.
+    result: Any = dataclasses.field(repr=False, compare=False)
+
+    @property
+    def fused(self) -> bool:
+        """Whether there was a window, and every window fused whole."""
+        kinds = {remark.kind for remark in self.remarks}
+        return "passed" in kinds and "missed" not in kinds
+
+    def __str__(self) -> str:
+        if not self.ir:
+            return "The function made no moefuse call."
+        sections = {
+            "Fusion": [remark.message for remark in self.remarks] or ["nothing was fused"],
+            "Notes": self.notes,
+            "Kernels": [f"{kernel.name}: {kernel.spec}" for kernel in self.kernels],
+            "IR after fusion": [self.fused_ir.rstrip()],
+        }
+        return "\n\n".join(
+            title + ":\n" + textwrap.indent("\n".join(lines), "  ")
+            for title, lines in sections.items()
+            if lines
+        )
+
+
+class Recorder:
+    def __init__(self, target: str | None, runs: bool) -> None:
+        #: If set, calls compile for it instead of their tensors' device.
+        self.target = target if target is None else check_word("target", target)
+        #: If not, calls only compile, and return zeros.
+        self.runs = runs
+        # Ordered sets: a model's layers share their programs.
+        self.programs: dict[Program, None] = {}
+        self._notes: dict[str, None] = {}
+
+    def record(self, program: Program, notes: Iterable[str]) -> None:
+        self.programs[program] = None
+        self._notes.update(dict.fromkeys(notes))
+
+    def watch(self, call: Callable[[], object]) -> object:
+        token = current_recorder.set(self)
+        try:
+            return call()
+        finally:
+            current_recorder.reset(token)
+
+    def summarize(self, result: object) -> Explanation:
+        descriptions = [program.describe() for program in self.programs]
+        remarks = [remark for each in descriptions for remark in each["remarks"]]
+        kernels = [kernel for each in descriptions for kernel in each["kernels"]]
+        return Explanation(
+            remarks=tuple(Remark._make(map(r.get, Remark._fields)) for r in remarks),
+            notes=tuple(self._notes),
+            kernels=tuple(Kernel._make(map(k.get, Kernel._fields)) for k in kernels),
+            ir="\n// -----\n\n".join(program.source for program in self.programs),
+            fused_ir="\n// -----\n\n".join(each["fused_ir"] for each in descriptions),
+            result=result if self.runs else None,
+        )
+
+
+current_recorder: ContextVar[Recorder | None] = ContextVar("moefuse_recorder", default=None)
+
+
+def explain(
+    fn: Callable[..., object], /, *args: object, target: str | None = None, **kwargs: object
+) -> Explanation:
+    """Calls `fn(*args, **kwargs)`, and reports what fused in its moefuse calls, and why not.
+
+    With a `target` such as "sm_90a", those calls compile for it and return zeros without running.
+    That needs no GPU, and the tensors may be on the CPU or the meta device.
+    """
+    recorder = Recorder(target, runs=target is None)
+    return recorder.summarize(recorder.watch(lambda: fn(*args, **kwargs)))
+
+
+def precompile(
+    fn: Callable[..., object], /, *args: object, target: str | None = None, **kwargs: object
+) -> Explanation:
+    """Fills the kernel cache for the moefuse calls of `fn(*args, **kwargs)`, which return zeros.
+
+    `target` is by default that of the tensors' device. With one such as "sm_90a" no GPU is needed,
+    and the tensors may be on the CPU or the meta device. Their row count does not matter.
+    """
+    recorder = Recorder(target, runs=False)
+    recorder.watch(lambda: fn(*args, **kwargs))
+    for program in recorder.programs:
+        program.build_kernels()
+    return recorder.summarize(None)

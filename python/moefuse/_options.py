@@ -1,0 +1,62 @@
+"""Compiler options, local to a thread or an asyncio task."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+#: The flags of moe-to-cuda that are set, as sorted (name, value) pairs.
+Flags = tuple[tuple[str, str], ...]
+
+current_flags: ContextVar[Flags] = ContextVar("moefuse_flags", default=())
+
+
+def check_word(name: str, value: object) -> str:
+    """Keeps a user's string from being read as further flags."""
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a string, but got {value!r}")
+    if not re.fullmatch(r"[\w-]+", value, re.ASCII):
+        raise ValueError(f"{name} must be a single word, but got {value!r}")
+    return value
+
+
+def _check_switch(name: str, value: object) -> str:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, but got {value!r}")
+    return "true" if value else "false"
+
+
+@contextlib.contextmanager
+def options(
+    *,
+    backend: str | None = None,
+    strict: bool | None = None,
+    precise_math: bool | None = None,
+    _tiling: str | None = None,
+    _fuse: bool | None = None,
+) -> Iterator[None]:
+    """Sets compiler options for the calls inside a `with` block, on this thread or task alone.
+
+    An option that is left out keeps its value from the enclosing block.
+
+    Args:
+        backend: "auto", the default, or "hopper".
+        strict: Whether a window that does not fuse whole is an error. Off by default.
+        precise_math: Whether activations avoid the GPU's approximate functions even for 16-bit
+            results. Off by default.
+    """
+    flags = dict(current_flags.get())
+    for name, value, check in (
+        ("backend", backend, check_word),
+        ("strict", strict, _check_switch),
+        ("precise_math", precise_math, _check_switch),
+        ("_tiling", _tiling, check_word),
+        ("_fuse", _fuse, _check_switch),
+    ):
+        if value is not None:
+            flags[name.lstrip("_").replace("_", "-")] = check(name, value)
+    token = current_flags.set(tuple(sorted(flags.items())))
+    try:
+        yield
+    finally:
+        current_flags.reset(token)

@@ -1,0 +1,224 @@
+"""Recognizes a callable by its code and by the values that it can read, without running it.
+
+Equal fingerprints mean equal traces. The converse need not hold, since programs are cached by the
+trace: a needless difference costs one more trace and no compilation.
+"""
+
+import builtins
+import dis
+import enum
+import functools
+import numbers
+import types
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any
+
+import torch
+
+# Their functions and classes are taken never to change, and to read no state that matters.
+_LIBRARIES = frozenset(
+    "torch numpy math operator _operator builtins functools types typing abc".split()  # noqa: SIM905
+)
+_READS_ANYTHING = frozenset({globals, locals, eval, exec, open, __import__})
+_ATOMS = frozenset({int, bool, str, bytes, type(None), torch.dtype, torch.device, range})
+_MODULE_INTERNALS = frozenset(vars(torch.nn.Module())) - {
+    "training",
+    "_modules",
+    "_parameters",
+    "_buffers",
+    "_forward_hooks",
+    "_forward_pre_hooks",
+}
+# What a class holds that plays no part in a trace.
+_CLASS_INTERNALS = frozenset(
+    """__module__ __doc__ __dict__ __weakref__ __annotations__ __repr__
+    __eq__ __hash__ __setattr__ __delattr__ __match_args__ __dataclass_fields__ __replace__
+    __dataclass_params__ __firstlineno__ __static_attributes__ __annotate_func__
+    __annotations_cache__ __abstractmethods__ _abc_impl""".split()  # noqa: SIM905
+)
+_INSTANCE_INTERNALS = _CLASS_INTERNALS | {"__init__", "__post_init__"}
+_MAX_DEPTH = 16
+_MAX_ITEMS = 256
+_MISSING = object()
+
+#: The ids of the objects that are being visited, outermost first.
+_Path = tuple[int, ...]
+#: Whether a variable is global, its name, and the attributes taken from it, as in `self.a.b`.
+_Read = tuple[bool, str, tuple[str, ...]]
+
+
+class _OpaqueError(Exception):
+    """The callable can read something whose changes cannot be seen."""
+
+
+def fingerprint(function: object) -> Hashable | None:
+    """None if there is no telling, in which case the callable must be traced at each call."""
+    try:
+        return _visit(function, ())
+    except _OpaqueError:
+        return None
+
+
+def _is_library(module_name: str | None) -> bool:
+    return (module_name or "").partition(".")[0] in _LIBRARIES
+
+
+def _scan_reads(code: types.CodeType) -> Iterator[_Read]:
+    read: _Read | None = None
+    for instruction in dis.get_instructions(code):
+        op, operand = instruction.opname, instruction.argval
+        if op == "EXTENDED_ARG":
+            continue
+        if read and op in ("LOAD_ATTR", "LOAD_METHOD"):
+            read = read[0], read[1], (*read[2], operand)
+            continue
+        if read:
+            yield read
+        read = None
+        if op in ("LOAD_GLOBAL", "LOAD_NAME"):
+            read = True, operand, ()
+        elif op == "IMPORT_NAME" and not _is_library(operand):
+            yield True, "__import__", ()
+        elif "LOAD" in op and ("FAST" in op or "DEREF" in op):
+            # Since Python 3.13, one instruction may load two variables.
+            *others, last = operand if isinstance(operand, tuple) else (operand,)
+            yield from ((False, other, ()) for other in others)
+            read = False, last, ()
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _scan_reads(constant)
+
+
+@functools.lru_cache(maxsize=1024)
+def _find_reads(code: types.CodeType, is_method: bool) -> tuple[_Read, ...]:
+    """What `code` reads from its globals, its closure and, for a method, its first argument."""
+    outer = code.co_freevars + (code.co_varnames[:1] if is_method else ())
+    return tuple({read: None for read in _scan_reads(code) if read[0] or read[1] in outer})
+
+
+def _get_closure(function: types.FunctionType) -> dict[str, object]:
+    if not function.__closure__:
+        return {}
+    try:
+        cells = zip(function.__code__.co_freevars, function.__closure__, strict=True)
+        return {name: cell.cell_contents for name, cell in cells}
+    except ValueError:
+        raise _OpaqueError from None
+
+
+def _visit_function(function: types.FunctionType, path: _Path, owner: object = _MISSING) -> object:
+    code, scope = function.__code__, function.__globals__
+    variables = _get_closure(function)
+    if _is_library(scope.get("__name__")) and owner is _MISSING:
+        # A decorator's closure holds the user's function.
+        return (code, _visit_all(variables.values(), path)) if variables else function
+    if owner is not _MISSING:
+        variables[code.co_varnames[0]] = owner
+    parts: list[object] = [code]
+    for is_global, name, attributes in _find_reads(code, owner is not _MISSING):
+        if not is_global:
+            value = variables[name]
+        elif (value := scope.get(name, _MISSING)) is _MISSING:
+            value = vars(builtins).get(name, _MISSING)
+        for attribute in attributes:
+            value = getattr(value, attribute, _MISSING)
+        parts.append(_visit(value, path))
+    if function.__defaults__ or function.__kwdefaults__ or function.__dict__:
+        extras = function.__defaults__, function.__kwdefaults__, function.__dict__
+        parts.append(_visit_all(extras, path))
+    return tuple(parts)
+
+
+def _visit_method(method: types.MethodType, path: _Path) -> object:
+    """Where it can, it looks only at the attributes that the method reads: the owner may be big."""
+    function, owner = method.__func__, method.__self__
+    if isinstance(function, types.FunctionType):
+        code = function.__code__
+        calls_super = "__class__" in code.co_freevars
+        if (
+            code.co_argcount
+            and not calls_super
+            and not _is_library(function.__globals__["__name__"])
+        ):
+            return types.MethodType, _visit_function(function, path, owner)
+    return types.MethodType, _visit(function, path), _visit(owner, path)
+
+
+def _visit_class(cls: type, path: _Path, skipped: frozenset[str] = _CLASS_INTERNALS) -> object:
+    members = [
+        member
+        for base in cls.__mro__
+        if not _is_library(base.__module__)
+        for name, member in vars(base).items()
+        if name not in skipped
+    ]
+    return cls, _visit_all(members, path)
+
+
+def _visit_instance(value: object, path: _Path) -> object:
+    cls = type(value)
+    # Other objects may keep state where Python cannot see it.
+    makers = (vars(base).get("__new__") for base in cls.__mro__[:-1])
+    is_plain = cls is types.SimpleNamespace or not any(makers)
+    if not is_plain or not hasattr(value, "__dict__") or getattr(cls, "__slots__", None):
+        raise _OpaqueError
+    skipped = _MODULE_INTERNALS if isinstance(value, torch.nn.Module) else ()
+    state = [(name, _visit(v, path)) for name, v in vars(value).items() if name not in skipped]
+    return _visit_class(cls, path, _INSTANCE_INTERNALS), tuple(state)
+
+
+def _visit_all(values: Iterable[object], path: _Path) -> object:
+    return tuple([_visit(value, path) for value in values])
+
+
+def _visit(value: Any, path: _Path) -> object:
+    cls = type(value)
+    if cls in _ATOMS or value is _MISSING:
+        return cls, value
+    if cls is float:
+        # Unlike the number, this tells the zeros apart and is equal for NaN.
+        return cls, value.hex()
+    if id(value) in path:
+        return path.index(id(value))
+    if len(path) == _MAX_DEPTH:
+        raise _OpaqueError
+    path = (*path, id(value))
+    if cls is types.FunctionType:
+        return _visit_function(value, path)
+    if cls is types.BuiltinFunctionType:
+        if value.__self__ is not None and not isinstance(value.__self__, types.ModuleType):
+            return value.__name__, _visit(value.__self__, path)
+        if not _is_library(value.__module__) or value in _READS_ANYTHING:
+            raise _OpaqueError
+        return value, None
+    if isinstance(value, tuple | list | set | frozenset | dict):
+        if len(value) > _MAX_ITEMS:
+            raise _OpaqueError
+        items = value.items() if isinstance(value, dict) else value
+        return cls, _visit_all(items, path) if value else ()
+    return _visit_other(value, path)
+
+
+def _visit_other(value: Any, path: _Path) -> object:
+    if isinstance(value, torch.nn.Module):
+        return _visit_instance(value, path)
+    if isinstance(value, types.MethodType):
+        return _visit_method(value, path)
+    if isinstance(value, type):
+        return value if _is_library(value.__module__) else _visit_class(value, path)
+    if isinstance(value, functools.partial):
+        return type(value), _visit_all((value.func, value.args, value.keywords), path)
+    if isinstance(value, staticmethod | classmethod):
+        return type(value), _visit(value.__func__, path)
+    if isinstance(value, property):
+        return property, _visit(value.fget, path)
+    if isinstance(value, torch.Tensor):
+        # The tracer lets a function read nothing else that could enter its result.
+        return torch.Tensor, value.dtype, value.device
+    if isinstance(value, numbers.Number):
+        return type(value), repr(value)
+    if isinstance(value, enum.Enum | types.MethodDescriptorType):
+        return type(value), value
+    if isinstance(value, types.ModuleType) and _is_library(value.__name__):
+        return value
+    return _visit_instance(value, path)
