@@ -1,0 +1,75 @@
+"""The command line."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import report
+from .shapes import BY_NAME, MODELS
+
+# Spelled out here so that redrawing imports neither PyTorch nor moefuse.
+_SUITES = ("forward", "activations", "startup")
+_BASELINES = ("dense", "eager", "compiled")
+_SHAPE_SETS = {
+    "training": [shape for shape in MODELS if not shape.held_out],
+    "held-out": [shape for shape in MODELS if shape.held_out],
+    **{name: [shape] for name, shape in BY_NAME.items()},
+}
+
+
+def _make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m bench", description="Races moefuse against cuBLAS and PyTorch."
+    )
+    for flag, choices, default, purpose in (
+        ("--suites", _SUITES, _SUITES, "what to measure (default: all)"),
+        ("--shapes", _SHAPE_SETS, (), "shapes, or sets of them (default: each suite's own)"),
+        ("--without", _BASELINES, (), "baselines to leave out"),
+    ):
+        text = f"{purpose}: {', '.join(choices)}"
+        parser.add_argument(
+            flag, nargs="+", choices=choices, default=default, metavar="NAME", help=text
+        )
+    parser.add_argument(
+        "--device", choices=("cuda", "cpu"), default="cuda", help="cpu only tests the harness"
+    )
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=Path("build/bench"),
+        metavar="DIRECTORY",
+        help="for results.json, results.md and forward.svg (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--redraw", type=Path, metavar="JSON", help="report an earlier run, and measure nothing"
+    )
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _make_parser().parse_args(argv)
+    options.output.mkdir(parents=True, exist_ok=True)
+    if options.redraw:
+        results = json.loads(options.redraw.read_text())
+    else:
+        from .run import run
+        from .suites import Settings
+
+        shapes = {shape: None for name in options.shapes for shape in _SHAPE_SETS[name]}
+        settings = Settings(options.device, set(_BASELINES) - set(options.without))
+        results = run(options.suites, list(shapes), settings, options.output / "results.json")
+
+    markdown = report.format_markdown(results)
+    (options.output / "results.md").write_text(markdown, encoding="utf-8")
+    print(markdown)
+    try:
+        report.draw_chart(results, options.output / "forward.svg")
+    except ModuleNotFoundError as error:
+        print(f"bench: no chart without {error.name}; install it and --redraw", file=sys.stderr)
+    return any("failure" in row for rows in results["suites"].values() for row in rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,130 @@
+"""Turns the JSON of a run into a Markdown table and a chart. Needs neither PyTorch nor a GPU."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from .shapes import Shape
+
+Results = dict[str, Any]
+Rows = Sequence[dict[str, Any]]
+
+_LABELS = {"dense": "dense cuBLAS", "eager": "eager PyTorch", "compiled": "compiled PyTorch"}
+_COLOURS = {"eager": "#c9ccd1", "compiled": "#7d8590", "moefuse": "#1f6feb"}
+
+
+def _format_table(header: Sequence[str], body: Sequence[Sequence[str]]) -> str:
+    lines = [header, ["---", *["---:"] * (len(header) - 1)], *body]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _get_measured(results: Results, suite: str) -> Rows:
+    return [row for row in results["suites"].get(suite, []) if "failure" not in row]
+
+
+def _split_held_out(rows: Rows) -> Iterator[tuple[str, Rows]]:
+    for title, held_out in (("Training shapes", False), ("Held-out shapes", True)):
+        if part := [row for row in rows if row["shape"]["held_out"] == held_out]:
+            yield title, part
+
+
+def _get_speeds(rows: Rows, name: str, against: str) -> list[float]:
+    """For each row, and then their geometric mean."""
+    speeds = [row["ms"][against] / row["ms"][name] for row in rows]
+    return [*speeds, statistics.geometric_mean(speeds)]
+
+
+def _format_columns(rows: Rows, columns: dict[str, list[str]]) -> str:
+    names = [*(row["shape"]["name"] for row in rows), "**geometric mean**"]
+    return _format_table(["Shape", *columns], list(zip(names, *columns.values(), strict=True)))
+
+
+def _get_time_columns(rows: Rows) -> dict[str, list[str]]:
+    return {
+        f"{_LABELS.get(name, name)}, ms": [*(f"{row['ms'][name]:.3f}" for row in rows), ""]
+        for name in rows[0]["ms"]
+    }
+
+
+def _format_forward(rows: Rows) -> str:
+    columns = _get_time_columns(rows)
+    teraflops = (Shape(**row["shape"]).flops / row["ms"]["moefuse"] / 1e9 for row in rows)
+    columns["moefuse, TFLOP/s"] = [*(f"{value:.0f}" for value in teraflops), ""]
+    for name in rows[0]["ms"]:
+        if name != "moefuse":
+            speeds = _get_speeds(rows, "moefuse", name)
+            columns[f"speed against {name}"] = [f"{speed:.2f}×" for speed in speeds]
+    return _format_columns(rows, columns)
+
+
+def _format_activations(rows: Rows) -> str:
+    columns = _get_time_columns(rows)
+    named, *others = rows[0]["ms"]
+    for name in others:
+        ratios = _get_speeds(rows, named, name)
+        columns[f"{name}, extra time"] = [f"{ratio - 1:+.1%}" for ratio in ratios]
+    return _format_columns(rows, columns)
+
+
+def _format_startup(rows: Rows) -> str:
+    columns = {
+        "cold_seconds": ("Empty cache, s", ".2f"),
+        "warm_seconds": ("New process, warm cache, s", ".3f"),
+        "host_us_named": ("Host time of a warm call, µs", ".0f"),
+        "host_us_traced": ("The same with a lambda, µs", ".0f"),
+    }
+    body = [
+        [row["shape"]["name"], *(format(row[key], spec) for key, (_, spec) in columns.items())]
+        for row in rows
+    ]
+    return _format_table(["Shape", *(title for title, _ in columns.values())], body)
+
+
+def format_markdown(results: Results) -> str:
+    parts = ["; ".join(f"{key}: {value}" for key, value in results["environment"].items())]
+    for suite, title, format_rows in (
+        ("forward", "Forward window", _format_forward),
+        ("activations", "Traced activations", _format_activations),
+        ("startup", "Import and first call", _format_startup),
+    ):
+        for subtitle, rows in _split_held_out(_get_measured(results, suite)):
+            parts += [f"### {title}: {subtitle.lower()}", format_rows(rows)]
+        parts += [
+            f"**{suite} failed on {row['shape']['name']}**: {row['failure']}"
+            for row in results["suites"].get(suite, [])
+            if "failure" in row
+        ]
+    return "\n\n".join(parts) + "\n"
+
+
+def draw_chart(results: Results, path: Path) -> None:
+    """Draws the forward suite against its first contender. One contender makes no chart."""
+    rows = _get_measured(results, "forward")
+    if not rows or len(rows[0]["ms"]) < 2:
+        return
+    from matplotlib.figure import Figure
+
+    against, *names = rows[0]["ms"]
+    parts = list(_split_held_out(rows))
+    figure = Figure(figsize=(max(7, 1 + len(rows) + len(parts)), 4.4), layout="constrained")
+    grid = figure.add_gridspec(1, len(parts), width_ratios=[len(part) + 1 for _, part in parts])
+    width = 0.84 / len(names)
+    for cell, (title, part) in enumerate(parts):
+        axes = figure.add_subplot(grid[cell], sharey=figure.axes[0] if cell else None)
+        labels = [*(row["shape"]["name"] for row in part), "geometric mean"]
+        for index, name in enumerate(names):
+            shift = (index - (len(names) - 1) / 2) * width
+            positions = [position + shift for position in range(len(labels))]
+            speeds, label = _get_speeds(part, name, against), _LABELS.get(name, name)
+            bars = axes.bar(positions, speeds, width, color=_COLOURS[name], label=label)
+            axes.bar_label(bars, fmt="%.2f", fontsize=7, padding=1)
+        axes.axhline(1, color="black", linewidth=0.7, linestyle=":", zorder=0)
+        axes.set_xticks(range(len(labels)), labels, rotation=25, ha="right")
+        axes.set_title(title, fontsize=10)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].set_ylabel(f"Speed against {_LABELS[against]}")
+    legend = figure.axes[0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside lower center", ncols=len(names), frameon=False)
+    figure.suptitle(f"Expert MLP, forward, bf16, on {results['environment']['device']}")
+    figure.savefig(path, facecolor="white")

@@ -1,0 +1,130 @@
+"""Each suite measures one shape, and returns a row of the JSON."""
+
+import dataclasses
+import functools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import moefuse
+from moefuse import activations
+
+from . import workload
+from .shapes import Shape
+from .timing import race
+from .workload import FORMULAS, Call, Formula, Inputs
+
+Row = dict[str, Any]
+
+NAMED = {
+    "swiglu": activations.SwiGLU(),
+    "geglu": activations.GeGLU(),
+    "clamped_qgeglu": activations.ClampedQGeGLU(),
+    "srelu": activations.SReLU(),
+}
+
+_TOLERANCE = 1e-2
+# Eager PyTorch rounds after each op.
+_BASELINE_TOLERANCE = 3e-2
+_WARM_PROCESSES = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    device: str
+    baselines: Collection[str]
+
+
+def _bind(inputs: Inputs, activation: activations.Activation | Formula) -> Call:
+    return functools.partial(moefuse.grouped_mlp, **vars(inputs), activation=activation)
+
+
+def _build_kernels(calls: Sequence[Call]) -> list[moefuse.Explanation]:
+    """In parallel, which first calls would not do."""
+    with ThreadPoolExecutor() as pool:
+        reports = list(pool.map(moefuse.precompile, calls))
+    for report in reports:
+        if not report.fused or report.notes:
+            raise RuntimeError(f"the window is not on the fast path:\n{report}")
+    return reports
+
+
+def _race(calls: dict[str, Call], device: str) -> Row:
+    rounds = race(calls, device)
+    return {"ms": {name: statistics.median(ms) for name, ms in rounds.items()}, "rounds": rounds}
+
+
+def run_forward(shape: Shape, settings: Settings) -> Row:
+    inputs, formula = workload.make_inputs(shape, settings.device), FORMULAS[shape.activation]
+    want = workload.compute_reference(inputs, formula)
+    product = _bind(inputs, NAMED[shape.activation])
+    calls = {}
+    # NVRTC works while torch.compile does.
+    with ThreadPoolExecutor() as pool:
+        building = pool.submit(_build_kernels, [product])
+        if "dense" in settings.baselines:
+            calls["dense"] = workload.make_dense(inputs)
+        for name in ("eager", "compiled"):
+            if name in settings.baselines:
+                calls[name] = workload.make_pytorch(inputs, formula, compiled=name == "compiled")
+                workload.check_result(name, calls[name](), want, _BASELINE_TOLERANCE)
+    kernels = [kernel.spec for kernel in building.result()[0].kernels]
+    error = workload.check_result("moefuse", product(), want, _TOLERANCE)
+    calls["moefuse"] = product
+    return {**_race(calls, settings.device), "error": error, "kernels": kernels}
+
+
+def run_activations(shape: Shape, settings: Settings) -> Row:
+    inputs = workload.make_inputs(shape, settings.device)
+    contenders = {
+        "named SwiGLU": (_bind(inputs, NAMED["swiglu"]), FORMULAS["swiglu"]),
+        "lambda SwiGLU": (_bind(inputs, FORMULAS["swiglu"]), FORMULAS["swiglu"]),
+        "Mish gate": (_bind(inputs, FORMULAS["mish"]), FORMULAS["mish"]),
+    }
+    calls = {name: call for name, (call, _) in contenders.items()}
+    _build_kernels(list(calls.values()))
+    error = max(
+        workload.check_result(name, call(), workload.compute_reference(inputs, f), _TOLERANCE)
+        for name, (call, f) in contenders.items()
+    )
+    return {**_race(calls, settings.device), "error": error}
+
+
+def run_startup(shape: Shape, settings: Settings) -> Row:
+    roots = [str(Path(file).parents[1]) for file in (moefuse.__file__, __file__)]
+    path = os.pathsep.join(filter(None, [*roots, os.environ.get("PYTHONPATH")]))
+    command = [sys.executable, "-m", "bench.first_call", shape.name, settings.device]
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"MOEFUSE_CACHE_DIR": cache, "PYTHONPATH": path}
+        cold, *warm = (
+            json.loads(subprocess.check_output(command, env=environment))
+            for _ in range(1 + _WARM_PROCESSES)
+        )
+    medians = {key: statistics.median(run[key] for run in warm) for key in cold}
+    return {"cold_seconds": cold["seconds"], "warm_seconds": medians.pop("seconds"), **medians}
+
+
+@dataclasses.dataclass(frozen=True)
+class Suite:
+    run: Callable[[Shape, Settings], Row]
+    #: Whether it can run a shape, and whether it does when none is named.
+    accepts: Callable[[Shape], bool] = lambda shape: True
+    prefers: Callable[[Shape], bool] = lambda shape: True
+
+
+SUITES = {
+    "forward": Suite(run_forward),
+    "activations": Suite(
+        run_activations,
+        accepts=lambda shape: shape.activation == "swiglu",
+        prefers=lambda shape: not shape.held_out,
+    ),
+    "startup": Suite(run_startup, prefers=lambda shape: shape.name == "qwen3-30b-a3b"),
+}

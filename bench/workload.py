@@ -1,0 +1,110 @@
+"""The inputs of a window, and the ways to compute it without moefuse."""
+
+import dataclasses
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+
+from .shapes import Shape
+
+Formula = Callable[..., torch.Tensor]
+Call = Callable[[], torch.Tensor]
+
+
+def _clamped_qgeglu(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
+    gate = gate.clamp(max=7.0)
+    return gate * torch.sigmoid(1.702 * gate) * (up.clamp(-7.0, 7.0) + 1)
+
+
+FORMULAS: dict[str, Formula] = {
+    "swiglu": lambda gate, up: F.silu(gate) * up,
+    "geglu": lambda gate, up: F.gelu(gate, approximate="tanh") * up,
+    "mish": lambda gate, up: F.mish(gate) * up,
+    "clamped_qgeglu": _clamped_qgeglu,
+    "srelu": lambda x: F.relu(x).square(),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    x: torch.Tensor
+    w1: torch.Tensor
+    w2: torch.Tensor
+    group_sizes: torch.Tensor
+    row_scale: torch.Tensor
+
+
+def make_inputs(shape: Shape, device: str) -> Inputs:
+    """Normal bf16 data, in the ragged groups of a router that favours some experts."""
+    torch.manual_seed(0)
+
+    def normal(*extents: int, deviation: float = 1.0) -> torch.Tensor:
+        return torch.empty(extents, dtype=torch.bfloat16, device=device).normal_(0, deviation)
+
+    # On the CPU, so that every machine gets the same groups.
+    scores = torch.randn(shape.tokens, shape.experts) + 0.25 * torch.randn(shape.experts)
+    sizes = scores.topk(shape.top_k).indices.flatten().bincount(minlength=shape.experts)
+    return Inputs(
+        x=normal(shape.rows, shape.hidden),
+        w1=normal(shape.experts, shape.columns, shape.hidden, deviation=shape.hidden**-0.5),
+        w2=normal(
+            shape.experts, shape.hidden, shape.intermediate, deviation=shape.intermediate**-0.5
+        ),
+        group_sizes=sizes.to(device),
+        row_scale=torch.rand(shape.rows).to(device, torch.bfloat16),
+    )
+
+
+def make_dense(inputs: Inputs) -> Call:
+    """Batched GEMMs of the same size, with equal groups and no activation between them."""
+    experts, hidden, intermediate = inputs.w2.shape
+    x, w1, w2 = inputs.x.view(experts, -1, hidden), inputs.w1.mT, inputs.w2.mT
+    activated = x.new_empty(experts, x.shape[1], intermediate).normal_()
+
+    def call() -> torch.Tensor:
+        torch.bmm(x, w1)
+        return torch.bmm(activated, w2)
+
+    return call
+
+
+def make_pytorch(inputs: Inputs, formula: Formula, *, compiled: bool) -> Call:
+    """torch._grouped_mm around the activation. Its offsets are computed outside the timing."""
+    ends = inputs.group_sizes.cumsum(0).int()
+    width = inputs.w2.shape[2]
+
+    def window(
+        x: torch.Tensor, w1: torch.Tensor, w2: torch.Tensor, scale: torch.Tensor, ends: torch.Tensor
+    ) -> torch.Tensor:
+        h = torch._grouped_mm(x, w1.mT, offs=ends)
+        return torch._grouped_mm(
+            formula(*torch.split(h, width, 1)) * scale[:, None], w2.mT, offs=ends
+        )
+
+    run: Formula = window
+    if compiled:
+        # Each shape is a recompilation of `window`, and Dynamo allows only so many.
+        torch.compiler.reset()
+        run = torch.compile(window, dynamic=False, fullgraph=True)
+    return lambda: run(inputs.x, inputs.w1, inputs.w2, inputs.row_scale, ends)
+
+
+def compute_reference(inputs: Inputs, formula: Formula) -> torch.Tensor:
+    """A float64 loop over experts that rounds to bf16 between the steps."""
+    sizes, outputs = inputs.group_sizes.tolist(), []
+    groups = torch.split(inputs.x, sizes), torch.split(inputs.row_scale, sizes)
+    for x, scale, w1, w2 in zip(*groups, inputs.w1, inputs.w2, strict=True):
+        h = (x.double() @ w1.double().T).bfloat16().double()
+        activated = (formula(*torch.split(h, w2.shape[1], 1)) * scale[:, None]).bfloat16()
+        outputs.append((activated.double() @ w2.double().T).float())
+    return torch.cat(outputs)
+
+
+def check_result(name: str, got: torch.Tensor, want: torch.Tensor, tolerance: float) -> float:
+    """Returns the relative error of the worst row, once it is within the tolerance."""
+    errors = (got - want).norm(dim=1) / want.norm(dim=1).clamp(min=1e-30)
+    worst = float(errors.max())
+    if not worst <= tolerance:
+        raise ArithmeticError(f"{name} is wrong: a row's relative error is {worst:.2e}")
+    return worst
