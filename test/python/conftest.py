@@ -1,0 +1,33 @@
+import os
+
+import pytest
+import torch
+
+pytest.register_assert_rewrite("cases", "reference")
+# The tensors are small, and on a busy machine PyTorch's threads would mostly wait for each other.
+torch.set_num_threads(1)
+
+
+def has_hopper():
+    return torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
+
+
+def pytest_collection_modifyitems(items):
+    if not has_hopper():
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs an sm_90 GPU"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _kernel_cache(tmp_path_factory):
+    """Keeps out of the user's kernel cache. The workers of pytest-xdist share one."""
+    root = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        root = root.parent
+    os.environ.setdefault("MOEFUSE_CACHE_DIR", str(root / "kernels"))
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param

@@ -1,0 +1,62 @@
+"""The benchmark's harness, on a tiny shape. No timing here means anything."""
+
+import dataclasses
+import json
+
+import pytest
+
+import moefuse
+from bench import report, shapes, suites, timing
+from bench.__main__ import main
+
+
+@pytest.fixture(autouse=True)
+def _short_turns(monkeypatch):
+    monkeypatch.setattr(timing, "TURN_SECONDS", 1e-3)
+    monkeypatch.setattr(suites, "_WARM_PROCESSES", 1)
+
+
+def run(directory, *arguments):
+    common = ["--device", "cpu", "--shapes", "tiny", "--without", "compiled"]
+    status = main([*common, "--output", str(directory), *arguments])
+    return status, json.loads((directory / "results.json").read_text())
+
+
+def test_every_suite_runs_and_can_be_redrawn(tmp_path):
+    pytest.importorskip("matplotlib")
+    status, results = run(tmp_path)
+    assert status == 0
+    assert results["environment"]["moefuse"] == moefuse.__version__
+    [forward], [activations], [startup] = results["suites"].values()
+    assert list(forward["ms"]) == ["dense", "eager", "moefuse"]
+    assert [len(times) for times in activations["rounds"].values()] == [5, 5, 5]
+    assert startup["warm_seconds"] > 1e-6 * startup["host_us_named"] > 0
+
+    again = tmp_path / "again"
+    assert main(["--redraw", str(tmp_path / "results.json"), "--output", str(again)]) == 0
+    assert (again / "results.md").read_bytes() == (tmp_path / "results.md").read_bytes()
+    assert "<svg" in (again / "forward.svg").read_text()
+
+
+def test_a_wrong_result_is_not_timed(tmp_path, monkeypatch):
+    monkeypatch.setitem(suites.NAMED, "swiglu", moefuse.activations.GeGLU())
+    status, results = run(tmp_path, "--suites", "forward")
+    [row] = results["suites"]["forward"]
+    assert status == 1
+    assert "moefuse is wrong" in row["failure"]
+    assert "ms" not in row
+
+
+def test_held_out_shapes_have_their_own_mean():
+    def row(name, dense):
+        shape = dataclasses.asdict(shapes.BY_NAME[name])
+        return {"shape": shape, "ms": {"dense": dense, "moefuse": 1.0}}
+
+    rows = [row("mixtral-8x7b", 2.0), row("gpt-oss-20b", 8.0), row("olmoe-1b-7b", 0.5)]
+    markdown = report.format_markdown({"environment": {}, "suites": {"forward": rows}})
+    means = [line.split()[-2] for line in markdown.splitlines() if "geometric mean" in line]
+    assert means == ["4.00×", "0.50×"]
+
+
+def test_dense_baselines_get_equal_groups():
+    assert [shape.name for shape in shapes.MODELS if shape.rows % shape.experts] == []

@@ -1,0 +1,62 @@
+"""Compiles each kernel variant with NVRTC, and reads its log. Needs no GPU."""
+
+import re
+
+import pytest
+import reference
+import torch
+import torch.nn.functional as F
+from cases import EVERYTHING, LAYOUTS, TILINGS, Case
+
+import moefuse
+
+VARIANTS = {
+    "bf16": {},
+    "f16-biased-transposed": {"dtype": torch.float16, **EVERYTHING},
+}
+
+
+def check_kernels(case, *, fused=True):
+    # Deep and wide enough that no loop over stages or columns folds away.
+    case = case.but(hidden=1024, intermediate=768)
+    report = moefuse.precompile(moefuse.grouped_mlp, **case.make("meta"), target="sm_90a")
+    assert report.fused == fused
+    assert len(report.kernels) >= 3
+    for kernel in report.kernels:
+        spills = re.findall(r"(\d+) bytes spill (?:stores|loads)", kernel.log)
+        assert set(spills) == {"0"}, f"{kernel.spec}\n{kernel.log}"
+        assert "Potential Performance Loss" not in kernel.log, f"{kernel.spec}\n{kernel.log}"
+    return report
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("tiling", TILINGS)
+def test_gemm(tiling, layout, variant):
+    with moefuse.options(_tiling=tiling):
+        report = check_kernels(LAYOUTS[layout].but(**VARIANTS[variant]))
+    assert sum(f"tiling={tiling}" in kernel.spec for kernel in report.kernels) == 2
+
+
+@pytest.mark.parametrize("name", [name for name in reference.NAMED if "defaults" not in name])
+def test_named_epilogue(name):
+    check_kernels(Case(name))
+
+
+@pytest.mark.parametrize("precise", [False, True])
+def test_traced_epilogue(precise):
+    with moefuse.options(precise_math=precise):
+        check_kernels(Case(lambda gate, up: F.mish(gate) * F.gelu(up)))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=["bf16", "f16"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_standalone(layout, dtype):
+    with moefuse.options(_fuse=False):
+        report = check_kernels(LAYOUTS[layout].but(dtype=dtype), fused=False)
+    assert any("kind=activation" in kernel.spec for kernel in report.kernels)
+
+
+@pytest.mark.parametrize("interleave", [3, 24])
+def test_awkward_interleave(interleave):
+    check_kernels(Case(interleave=interleave, sizes_dtype=torch.int32), fused=False)
