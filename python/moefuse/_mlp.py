@@ -68,7 +68,14 @@ def grouped_mlp(
     operands = name_operands(x, w1, w2, group_sizes, row_scale, b1, b2)
     if torch.is_grad_enabled():
         _reject_gradients(operands)
+    # Dynamo must not trace what follows, which holds raw addresses.
+    forward = torch.compiler.disable(_forward) if torch.compiler.is_compiling() else _forward
+    return forward(operands, activation, interleave)
 
+
+def _forward(
+    operands: Operands, activation: ActivationLike, interleave: int | None
+) -> torch.Tensor:
     recorder = current_recorder.get()
     if recorder is None:
         launcher = _find_launcher(operands, activation, interleave)
@@ -76,8 +83,9 @@ def grouped_mlp(
         launcher = _make_launcher(operands, activation, interleave, recorder.target)
         recorder.record(launcher.program, _list_overheads(operands, activation, launcher))
 
+    x = operands["x"]
     rows = x.shape[0]
-    y = torch.empty(rows, w2.shape[1], dtype=x.dtype, device=x.device)
+    y = torch.empty(rows, operands["w2"].shape[1], dtype=x.dtype, device=x.device)
     if recorder and not recorder.runs:
         return y.zero_()
     launcher.run((*operands.values(), y), rows)
@@ -104,7 +112,8 @@ def _find_launcher(
     identity = _identify(activation)
     parts: list[Hashable] = [identity, interleave, current_flags.get()]
     for name, tensor in operands.items():
-        shape = tensor.shape[1:] if name in ROW_OPERANDS else tensor.shape
+        # Slicing a tuple is several times faster than slicing a torch.Size.
+        shape = (*tensor.shape,)[1:] if name in ROW_OPERANDS else tensor.shape
         strides = tensor.stride() if tensor.layout is torch.strided else None
         parts += (name, shape, strides, tensor.dtype, tensor.device)
     key = tuple(parts)

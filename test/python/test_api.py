@@ -194,6 +194,20 @@ def test_a_traced_swiglu_is_the_named_one():
     assert [k[1:3] for k in traced.kernels] == [k[1:3] for k in explain_for_hopper(Case()).kernels]
 
 
+def test_torch_compile_runs_a_call_between_its_graphs():
+    arguments, graphs = CASE.make("cpu"), []
+
+    def model(x):
+        return moefuse.grouped_mlp(**arguments | {"x": x * 2}) + 1
+
+    def backend(graph, inputs):
+        graphs.append([node.name for node in graph.graph.nodes if node.op == "call_function"])
+        return graph
+
+    assert torch.equal(torch.compile(model, backend=backend)(arguments["x"]), model(arguments["x"]))
+    assert graphs == [["mul"], ["add"]]
+
+
 def test_a_missing_library_is_named(tmp_path):
     script = "import moefuse\ntry: moefuse.check_errors()\nexcept RuntimeError as e: print(e)"
     output, _ = run_python("-c", script, MOEFUSE_LIBRARY=tmp_path / "absent.so")

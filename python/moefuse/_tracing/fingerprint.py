@@ -21,14 +21,8 @@ _LIBRARIES = frozenset(
 )
 _READS_ANYTHING = frozenset({globals, locals, eval, exec, open, __import__})
 _ATOMS = frozenset({int, bool, str, bytes, type(None), torch.dtype, torch.device, range})
-_MODULE_INTERNALS = frozenset(vars(torch.nn.Module())) - {
-    "training",
-    "_modules",
-    "_parameters",
-    "_buffers",
-    "_forward_hooks",
-    "_forward_pre_hooks",
-}
+_CONTAINERS = (tuple, list, set, frozenset, dict)
+_MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
 # What a class holds that plays no part in a trace.
 _CLASS_INTERNALS = frozenset(
     """__module__ __doc__ __dict__ __weakref__ __annotations__ __repr__
@@ -59,6 +53,7 @@ def fingerprint(function: object) -> Hashable | None:
         return None
 
 
+@functools.lru_cache(maxsize=1024)
 def _is_library(module_name: str | None) -> bool:
     return (module_name or "").partition(".")[0] in _LIBRARIES
 
@@ -145,6 +140,8 @@ def _visit_method(method: types.MethodType, path: _Path) -> object:
 
 
 def _visit_class(cls: type, path: _Path, skipped: frozenset[str] = _CLASS_INTERNALS) -> object:
+    if _is_library(cls.__module__):
+        return cls
     members = [
         member
         for base in cls.__mro__
@@ -162,9 +159,18 @@ def _visit_instance(value: object, path: _Path) -> object:
     is_plain = cls is types.SimpleNamespace or not any(makers)
     if not is_plain or not hasattr(value, "__dict__") or getattr(cls, "__slots__", None):
         raise _OpaqueError
-    skipped = _MODULE_INTERNALS if isinstance(value, torch.nn.Module) else ()
-    state = [(name, _visit(v, path)) for name, v in vars(value).items() if name not in skipped]
-    return _visit_class(cls, path, _INSTANCE_INTERNALS), tuple(state)
+    return _visit_state(value, vars(value).items(), path)
+
+
+def _visit_module(module: torch.nn.Module, path: _Path) -> object:
+    # Most of a module's attributes are empty tables of hooks.
+    state = [item for item in vars(module).items() if item[0] not in _MODULE_INTERNALS or item[1]]
+    return _visit_state(module, state, path)
+
+
+def _visit_state(owner: object, state: Iterable[tuple[str, object]], path: _Path) -> object:
+    attributes = [(name, _visit(value, path)) for name, value in state]
+    return _visit_class(type(owner), path, _INSTANCE_INTERNALS), tuple(attributes)
 
 
 def _visit_all(values: Iterable[object], path: _Path) -> object:
@@ -191,21 +197,21 @@ def _visit(value: Any, path: _Path) -> object:
         if not _is_library(value.__module__) or value in _READS_ANYTHING:
             raise _OpaqueError
         return value, None
-    if isinstance(value, tuple | list | set | frozenset | dict):
+    if isinstance(value, torch.nn.Module):
+        return _visit_module(value, path)
+    if isinstance(value, _CONTAINERS):
         if len(value) > _MAX_ITEMS:
             raise _OpaqueError
         items = value.items() if isinstance(value, dict) else value
-        return cls, _visit_all(items, path) if value else ()
+        return cls, _visit_all(items, path)
     return _visit_other(value, path)
 
 
 def _visit_other(value: Any, path: _Path) -> object:
-    if isinstance(value, torch.nn.Module):
-        return _visit_instance(value, path)
     if isinstance(value, types.MethodType):
         return _visit_method(value, path)
     if isinstance(value, type):
-        return value if _is_library(value.__module__) else _visit_class(value, path)
+        return _visit_class(value, path)
     if isinstance(value, functools.partial):
         return type(value), _visit_all((value.func, value.args, value.keywords), path)
     if isinstance(value, staticmethod | classmethod):
