@@ -30,7 +30,8 @@ add_subdirectory(lib)
 add_subdirectory(tools)
 add_subdirectory(test)
 
-moefuse_install(moefuse_rt)
+moefuse_ship_library(moefuse)
+moefuse_ship_library(moefuse_rt)
 # In a wheel, this lets the tools find the NVRTC of NVIDIA's wheels.
 set_property(TARGET moefuse_rt PROPERTY INSTALL_RPATH
   "$ORIGIN/../../../nvidia/cu13/lib" "$ORIGIN/../../../nvidia/cuda_nvrtc/lib")

@@ -28,6 +28,19 @@ function(moefuse_install)
     LIBRARY DESTINATION lib COMPONENT moefuse)
 endfunction()
 
+# moefuse_ship_library(<target>)
+# Installs a shared library, and limits what it exports.
+function(moefuse_ship_library target)
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/Exports.map)
+  target_link_options(${target} PRIVATE "LINKER:--version-script=${exports}")
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${exports})
+  # The sanitizers' symbols come from the executable.
+  if(NOT MOEFUSE_SANITIZE)
+    target_link_options(${target} PRIVATE LINKER:--no-undefined)
+  endif()
+  moefuse_install(${target})
+endfunction()
+
 # moefuse_tool(<name> <library> <entry>)
 # An executable whose main is the C function <entry> of <library>. A static
 # build moves that library into libmoefuse.so, so that MLIR is shipped once.

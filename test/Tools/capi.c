@@ -130,6 +130,7 @@ static void refuseCalls(const moefuse_program *program) {
 }
 
 int main(void) {
+  setvbuf(stdout, NULL, _IONBF, 0);
   refuseCompiles();
   moefuse_program *cpu = compile("target=cpu");
   refuseCalls(cpu);

@@ -36,6 +36,8 @@ extern "C" int moefuse_private_opt_main(int argc, char **argv) {
   moe::registerMoEDialects(registry);
   moe::registerMoEPasses();
   registerUpstreamPasses();
+  llvm::cl::AddExtraVersionPrinter(
+      [](raw_ostream &os) { os << "moefuse " MOEFUSE_VERSION "\n"; });
   return asMainReturnCode(
       MlirOptMain(argc, argv, "The moefuse optimizer\n", registry));
 }

@@ -80,6 +80,8 @@ Expected<Flags> moe::parseFlags(int argc, char **argv,
       preciseMath(pipeline.preciseMath, compiling),
       fuse(pipeline.fuse, compiling);
 
+  cl::AddExtraVersionPrinter(
+      [](raw_ostream &os) { os << "moefuse " MOEFUSE_VERSION "\n"; });
   cl::HideUnrelatedOptions({&running, &data, &compiling});
   cl::ParseCommandLineOptions(argc, argv, "Compiles and runs a moe function\n");
 
