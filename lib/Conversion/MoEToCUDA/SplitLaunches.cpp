@@ -89,6 +89,16 @@ static StringRef getKernelName(const moefuse::KernelSpec &spec) {
   llvm_unreachable("unknown kind");
 }
 
+/// Whether the next activation in the block is the first there to use `linear`.
+static bool isProducer(GroupedLinearOp linear) {
+  for (Operation *op = linear->getNextNode(); op; op = op->getNextNode()) {
+    bool usesIt = llvm::is_contained(op->getOperands(), linear.getResult());
+    if (usesIt || isa<ActivationOp>(op))
+      return usesIt && isa<ActivationOp>(op);
+  }
+  return false;
+}
+
 /// Clones the activation's region, with arguments and results in port order.
 static void cloneRegion(ActivationOp activation, const KernelPlan &plan,
                         launch::KernelOp kernel) {
@@ -218,20 +228,20 @@ LogicalResult FunctionSplitter::splitFused(FusedOp fused) {
            << "expected a window fused for backend 'hopper', but got '"
            << fused.getBackend() << "'; moe-inline-fused undoes fusion";
 
-  // An activation takes the linears since the previous one as its producers.
+  // Linears wait for the activation that they feed. Canonicalization may have
+  // dropped such an input since fusion, so position alone does not tell.
   KernelOps pending;
   for (Operation &op : fused.getBody()->without_terminator()) {
-    if (auto linear = dyn_cast<GroupedLinearOp>(op)) {
+    auto linear = dyn_cast<GroupedLinearOp>(op);
+    if (linear && isProducer(linear)) {
       pending.linears.push_back(linear);
       continue;
     }
-    pending.activation = cast<ActivationOp>(op);
-    if (failed(splitKernelOps(std::exchange(pending, {}))))
+    pending.activation = dyn_cast<ActivationOp>(op);
+    if (failed(splitKernelOps(linear ? KernelOps{{linear}, {}}
+                                     : std::exchange(pending, {}))))
       return failure();
   }
-  for (GroupedLinearOp linear : pending.linears)
-    if (failed(splitKernelOps({{linear}, {}})))
-      return failure();
 
   for (auto [result, yielded] : llvm::zip_equal(
            fused.getResults(), fused.getBody()->getTerminator()->getOperands()))

@@ -2,6 +2,8 @@
 // inputs, in which x is less than, equal to, greater than and unordered with y,
 // and (p, q) are 00, 01, 10 and 11.
 
+// REQUIRES: build-tree
+
 // RUN: moe-opt %s --moe-emit-kernels | sed -n 's/^ *"\(.*;\).*/\1/p' > %t.inc
 // RUN: clang++ -DREGION='"%t.inc"' %S/Inputs/truth-table.cpp -o %t
 // RUN: %t | FileCheck %s --match-full-lines

@@ -1,7 +1,9 @@
 // Links the lowered code with a runtime that prints each launch.
 
+// REQUIRES: build-tree
+
 // RUN: moe-opt %s --moe-launch-to-llvm | mlir-translate --mlir-to-llvmir -o %t.ll
-// RUN: clang -Wno-override-module -I%S/../../../include %t.ll %S/Inputs/printing-runtime.c -o %t
+// RUN: clang -Wno-override-module -I%include %t.ll %S/Inputs/printing-runtime.c -o %t
 
 // The slots take 256 bytes and 5 * 144 + 8 rounded up, then the scratch.
 // RUN: %t 5 0 | FileCheck %s --match-full-lines

@@ -133,3 +133,18 @@ func.func @returns_twice(%x: !x, %w: !w, %sizes: tensor<4xi64>) -> (!x, !x, !g, 
   %y = moe.grouped_linear %x, %w by %g : !x, !w -> !x
   return %y, %y, %g, %g : !x, !x, !g, !g
 }
+
+// What canonicalization leaves when the activation ignores one of its linears.
+// CHECK:       func @linear_that_feeds_nothing
+// CHECK:         %[[UP:.*]] = moe_launch.call @linear_{{[0-9]+}} rows %{{.*}} (%arg3, %arg0, %arg2)
+// CHECK-NEXT:    %[[A:.*]] = moe_launch.call @linear_activation{{.*}} (%arg3, %arg0, %arg1)
+// CHECK-NEXT:    return %[[UP]], %[[A]]
+func.func @linear_that_feeds_nothing(%x: !x, %wg: !w, %wu: !w, %g: !g) -> (!x, !x) {
+  %r:2 = moe.fused "hopper" -> !x, !x {
+    %gate = moe.grouped_linear %x, %wg by %g : !x, !w -> !x
+    %up = moe.grouped_linear %x, %wu by %g : !x, !w -> !x
+    %a = moe.activation relu(%gate) by %g : !g : (!x) -> !x
+    moe.yield %up, %a : !x, !x
+  }
+  return %r#0, %r#1 : !x, !x
+}
