@@ -75,18 +75,9 @@ static LogicalResult reportNoKernel(Operation *op, llvm::Error reason) {
                                  << ": " << toString(std::move(reason));
 }
 
-static StringRef getKernelName(const moefuse::KernelSpec &spec) {
-  switch (spec.kind) {
-  case KernelKind::Groups:
-    return "groups";
-  case KernelKind::Activation:
-    return "activation";
-  case KernelKind::GroupSum:
-    return "group_sum";
-  case KernelKind::Linear:
-    return spec.results.empty() ? "linear" : "linear_activation";
-  }
-  llvm_unreachable("unknown kind");
+static std::string getKernelName(const moefuse::KernelSpec &spec) {
+  bool hasEpilogue = spec.kind == KernelKind::Linear && !spec.results.empty();
+  return moefuse::getName(spec.kind) + (hasEpilogue ? "_activation" : "");
 }
 
 /// Whether the next activation in the block is the first there to use `linear`.
