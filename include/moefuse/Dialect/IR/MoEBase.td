@@ -21,6 +21,13 @@ def MoE_Dialect : Dialect {
     Tensors hold bf16, f16 or f32, have no encoding, and have positive extents
     apart from the row count. The tensors of one op spell their row count alike:
     all `?`, or all the same number.
+
+    A public function takes and returns tensors and groups values. Its name is
+    letters, digits and underscores, since `@f` becomes the C symbol
+    `moefuse_f`. Calls to private functions are inlined.
+
+    Bytecode carries the dialect's version, which is 1. A build refuses versions
+    newer than its own.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect",
                            "::mlir::math::MathDialect"];
@@ -48,7 +55,9 @@ def MoE_GroupsEncoding : I32Enum<"GroupsEncoding",
   let cppNamespace = MoE_Dialect.cppNamespace;
 }
 def MoE_GroupsEncodingAttr
-    : EnumAttr<MoE_Dialect, MoE_GroupsEncoding, "encoding">;
+    : EnumAttr<MoE_Dialect, MoE_GroupsEncoding, "encoding"> {
+  let assemblyFormat = "`<` $value `>`";
+}
 
 def MoE_Role : I32Enum<"Role",
     "How a tensor maps onto an activation's rows and columns", [

@@ -116,7 +116,7 @@ def MoE_ActivationOp : MoE_Op<"activation", [
     ```mlir
     %a = moe.activation (pair %h, row %scale)
         by %groups : !moe.groups<4> interleave 32
-        : (tensor<?x512xbf16>, tensor<?xf32>) -> (each tensor<?x256xbf16>) {
+        : (tensor<?x512xbf16>, tensor<?xf32>) -> tensor<?x256xbf16> {
     ^bb0(%gate: f32, %up: f32, %s: f32):
       %t = math.tanh %gate : f32
       %product = arith.mulf %t, %up : f32
@@ -134,9 +134,10 @@ def MoE_ActivationOp : MoE_Op<"activation", [
         : (tensor<?x512xbf16>, tensor<?xf32>) -> tensor<?x256xbf16>
     ```
 
-    The role `each` may be left out, and so may the parentheses around a single
-    result. [Activations](activations.md) lists the names, and the ops that a
-    region may hold.
+    The role `each` may be left out. Several results stand in parentheses, as in
+    `-> (pair tensor<?x512xbf16>, row tensor<?xf32>)`.
+    [Activations](activations.md) lists the names, and the ops that a region may
+    hold.
 
     Constraints:
 
