@@ -11,6 +11,7 @@
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Bufferization/Pipelines/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Linalg/Passes.h"
 #include "mlir/Dialect/Linalg/Transforms/BufferizableOpInterfaceImpl.h"
@@ -49,7 +50,7 @@ void moe::registerMoEToCPUDependencies(DialectRegistry &registry) {
   // So that each pass's output can be read back in.
   registry
       .insert<affine::AffineDialect, bufferization::BufferizationDialect,
-              cf::ControlFlowDialect, linalg::LinalgDialect,
+              cf::ControlFlowDialect, linalg::LinalgDialect, LLVM::LLVMDialect,
               memref::MemRefDialect, scf::SCFDialect, tensor::TensorDialect>();
 
   arith::registerBufferDeallocationOpInterfaceExternalModels(registry);

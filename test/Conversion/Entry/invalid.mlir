@@ -1,0 +1,116 @@
+// RUN: moe-opt %s --split-input-file --verify-diagnostics --moe-to-linalg
+
+// expected-error @+1 {{its name must be letters, digits and underscores, but got 'layer.0'}}
+func.func @layer.0() {
+  return
+}
+
+// -----
+
+// expected-error @+1 {{cannot name a public function 'compile': the C symbol moefuse_compile is reserved}}
+func.func @compile() {
+  return
+}
+
+// -----
+
+// expected-error @+1 {{the C symbol moefuse_rt_launch is reserved}}
+func.func @rt_launch() {
+  return
+}
+
+// -----
+
+// expected-error @+1 {{the C symbol moefuse_f_workspace_size is reserved}}
+func.func @f_workspace_size() {
+  return
+}
+
+// -----
+
+// expected-error @+1 {{expected argument #1 of @f to be a ranked tensor without an encoding, or a !moe.groups, but got 'f32'}}
+func.func @f(%x: tensor<2xf32>, %y: f32) {
+  return
+}
+
+// -----
+
+// expected-error @+1 {{expected argument #1 of @f to be a tensor of rank 1 to 4, but got 'tensor<f32>'}}
+func.func @f(%x: tensor<2xf32>, %y: tensor<f32>) {
+  return
+}
+
+// -----
+
+// expected-error @+1 {{expected argument #1 of @f to be a tensor of rank 1 to 4, but got 'tensor<1x1x1x1x1xf32>'}}
+func.func @f(%x: tensor<2xf32>, %y: tensor<1x1x1x1x1xf32>) {
+  return
+}
+
+// -----
+
+// expected-error @+1 {{expected argument #1 of @f to be a tensor of bf16, f16, f32, i32 or i64, but got 'tensor<2xf64>'}}
+func.func @f(%x: tensor<2xf32>, %y: tensor<2xf64>) {
+  return
+}
+
+// -----
+
+// expected-error @+1 {{expected argument #1 of @f to be static in every extent but the first, but got 'tensor<2x?xf32>'}}
+func.func @f(%x: tensor<2xf32>, %y: tensor<2x?xf32>) {
+  return
+}
+
+// -----
+
+// expected-error @+1 {{expected result #0 of @f to be a ranked tensor}}
+func.func @f() -> i1 {
+  %true = arith.constant true
+  return %true : i1
+}
+
+// -----
+
+// expected-error @+1 {{expected @f to have one block, but got 2}}
+func.func @f() {
+  cf.br ^next
+^next:
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<?x8xf32>) {
+  // expected-error @+1 {{'arith.negf' op cannot be compiled: expected only moe ops in @f}}
+  %0 = arith.negf %x : tensor<?x8xf32>
+  return
+}
+
+// -----
+
+func.func private @external()
+func.func @f() {
+  // expected-error @+1 {{'func.call' op cannot be compiled}}
+  call @external() : () -> ()
+  return
+}
+
+// -----
+
+func.func @f(%sizes: tensor<4xi64>) -> !moe.groups<4> {
+  // expected-error @+1 {{divides rows whose count no argument of @f determines}}
+  %g = moe.groups sizes %sizes : tensor<4xi64>
+  return %g : !moe.groups<4>
+}
+
+// -----
+
+func.func @f(%g: !moe.groups<4>,
+             // expected-note @+1 {{this value has 5 rows}}
+             %x: tensor<5x8xf32>,
+             // expected-error @+1 {{expected 5 rows, like the other tensors used with the same groups, but got 'tensor<6x8xf32>'}}
+             %y: tensor<6x8xf32>) {
+  %0 = moe.activation relu(%x) by %g : !moe.groups<4> : (tensor<5x8xf32>) -> tensor<5x8xf32>
+  %1 = moe.activation relu(%y) by %g : !moe.groups<4> : (tensor<6x8xf32>) -> tensor<6x8xf32>
+  return
+}
