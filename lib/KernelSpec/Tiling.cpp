@@ -32,14 +32,20 @@ TilePlan::TilePlan(const KernelSpec &spec, const Tiling &tiling,
   }
   for (const Port &port : spec.results)
     rowSums += port.role == PortRole::Row;
-  int64_t columns = spec.width * planes;
+  int64_t columns = spec.width;
   if (spec.kind == KernelKind::Wgrad) {
     planes = 1;
     columns = spec.transposed ? spec.width : spec.depth;
   }
-  columnTiles = divideCeil(columns, tiling.columns);
+  const int64_t chunks = divideCeil(columns, kBoxExtent);
+  columnTiles = divideCeil(chunks * planes * kBoxExtent, tiling.columns);
+  const int64_t wideChunks = divideCeil(chunks, columnTiles);
+  wideTiles = chunks - (wideChunks - 1) * columnTiles;
+  tileColumns = wideChunks * planes * kBoxExtent;
 
-  int64_t stageBytes = (tiling.rows + tiling.columns) * kRowBytes;
+  // A stage must also hold one chunk of the staged inputs.
+  stageBytes = std::max(tiling.rows + tileColumns, tiling.rows * stagedInputs) *
+               kRowBytes;
   stages =
       std::min((sharedMemory - kFixedSharedBytes) / stageBytes, kMaxStages);
   sharedBytes = stages * stageBytes + kFixedSharedBytes;
@@ -63,18 +69,16 @@ std::optional<std::string> moefuse::findTilingViolation(const KernelSpec &spec,
   if (tiling.columns % (plan.planes * kBoxExtent) != 0)
     return name + " cannot hold gate and up side by side";
   // Ping-pong holds all of a tile's staged inputs beside two operand stages.
-  int64_t chunks = tiling.columns / (plan.planes * kBoxExtent);
+  int64_t chunks = plan.tileColumns / (plan.planes * kBoxExtent);
   int64_t stages =
       tiling.pingPong && plan.stagedInputs ? chunks + 2 : kMinStages;
   if (plan.stages < stages)
-    return name + " needs " + to_string(stages) + " stages, but " +
+    return name + " needs " + to_string(stages) + " stages of " +
+           to_string(plan.stageBytes) +
+           " bytes for the operands and the epilogue's " +
+           to_string(plan.stagedInputs) + " other matrices, but " +
            to_string(sharedMemory) + " bytes of shared memory hold " +
            to_string(std::max<int64_t>(plan.stages, 0));
-  int64_t capacity = (tiling.rows + tiling.columns) / tiling.rows;
-  if (plan.stagedInputs > capacity)
-    return name + " lets the epilogue read " + to_string(capacity) +
-           " more matrices (a pair counts as two), got " +
-           to_string(plan.stagedInputs);
   return std::nullopt;
 }
 

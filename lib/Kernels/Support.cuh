@@ -14,6 +14,8 @@ constexpr int divideCeil(int value, int divisor) {
   return (value + divisor - 1) / divisor;
 }
 
+constexpr int least(int a, int b) { return a < b ? a : b; }
+
 /// Calls `body.template operator()<I>()` for each I in [Begin, End).
 template <int End, int Begin = 0, typename Body>
 constexpr __forceinline__ void unroll(Body &&body) {

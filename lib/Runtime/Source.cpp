@@ -13,10 +13,6 @@ using namespace moefuse;
 using namespace moefuse::rt;
 using std::to_string;
 
-/// A tile with fewer steps ends before the next can be drawn and its operands
-/// loaded.
-static constexpr int64_t kLongTileSteps = 8;
-
 static bool isVectorizable(const KernelSpec &spec) {
   constexpr int64_t kColumns = device::kVectorColumns;
   return spec.width % kColumns == 0 &&
@@ -165,11 +161,14 @@ private:
   void writeTiling(const TilePlan &plan) {
     member("Type kType", spell(spec.type));
     constant("kTileRows", spec.tiling.rows);
-    constant("kTileColumns", spec.tiling.columns);
+    constant("kTileColumns", plan.tileColumns);
+    constant("kWideTiles", plan.wideTiles);
     constant("kColumnTiles", plan.columnTiles);
     flag("kPingPong", spec.tiling.pingPong);
     constant("kCluster", spec.tiling.cluster);
+    constant("kPlaneCount", plan.planes);
     constant("kStages", plan.stages);
+    constant("kStageBytes", plan.stageBytes);
     constant("kSharedBytes", plan.sharedBytes);
     flag("kTransposed", spec.transposed);
     flag("kIsPerExpert", spec.perExpert);
@@ -195,8 +194,7 @@ private:
     writeTiling(TilePlan(spec, spec.tiling, kHopperSharedMemory));
     constant("kRows", spec.transposed ? spec.depth : spec.width);
     constant("kColumns", spec.transposed ? spec.width : spec.depth);
-    // A tile is as long as its group, which may be short.
-    flag("kHasShortTiles", true);
+
     member("Type kResultType", spell(spec.results.front().type));
     flag("kAccumulates", spec.accumulates);
     flag("kHasBias", spec.results.size() > 1);
@@ -211,8 +209,7 @@ private:
     const TilePlan plan(spec, spec.tiling, kHopperSharedMemory);
     writeTiling(plan);
     constant("kDepth", spec.depth);
-    flag("kHasShortTiles", spec.depth < kLongTileSteps * kBoxExtent);
-    constant("kPlaneCount", plan.planes);
+
     std::string planes;
     for (int64_t i = 0; i < plan.planes; ++i) {
       const Product &product = spec.products[i % spec.products.size()];

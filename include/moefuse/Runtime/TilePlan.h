@@ -29,12 +29,15 @@ struct TilePlan {
   /// Accumulator columns for each column of the activation: 2 if the GEMM
   /// yields gate and up, otherwise 1.
   int64_t planes;
-  int64_t columnTiles;
+  /// A row of tiles is as even as whole boxes allow: `wideTiles` of them have
+  /// `tileColumns` accumulator columns, and the rest a box fewer for each
+  /// plane.
+  int64_t columnTiles, wideTiles, tileColumns;
   /// Full-width values that the epilogue reads from memory.
   int64_t stagedInputs;
   int64_t rowSums;
-  /// The depth of the operand ring, and the shared memory used in all.
-  int64_t stages, sharedBytes;
+  /// The ring of operands, and the shared memory used in all.
+  int64_t stages, stageBytes, sharedBytes;
 };
 
 /// Why `tiling` cannot run `spec`, or nothing if it can.

@@ -25,11 +25,12 @@ public:
     TileQueue<Spec> queue;
     typename B::StagePosition position;
     for (Tile tile = queue.pop(); tile.exists(); tile = queue.pop()) {
-      const int along = kSumsB ? tile.column : tile.row;
+      const int firstColumn =
+          kSumsB ? B::getFirstColumn(tile.column) : tile.row * Spec::kTileRows;
       const int across = kSumsB ? tile.row : tile.column;
       const int box = (across * kWarps + warp) * kBoxesPerWarp;
-      if (box < kBoxes && across < kTilesAcross)
-        sumBoxes(params, tile, position, box, (along * kBoxes + box) * kBox);
+      if (box < countBoxes(tile) && across < kTilesAcross)
+        sumBoxes(params, tile, position, box, firstColumn + box * kBox);
       else
         passStages<Spec>(position, Shape::countSteps(tile));
     }
@@ -49,6 +50,10 @@ private:
   static constexpr int kRowsAtOnce = kWarpSize / kLanesInRow;
 
   using Sums = float[kVectorColumns];
+
+  static __forceinline__ int countBoxes(const Tile &tile) {
+    return kSumsB ? B::countChunks(tile.column) : Shape::countRowBoxes(tile);
+  }
 
   static __forceinline__ float loadScale(const WgradParams &params,
                                          const Tile &tile, int row) {
@@ -103,7 +108,7 @@ private:
         for (int distance = kLanesInRow; distance < kWarpSize; distance *= 2)
           sum += __shfl_xor_sync(kAllLanes, sum, distance);
       const int column = firstColumn + I * kBox + getLane() * kVectorColumns;
-      if (getLane() < kLanesInRow && firstBox + I < kBoxes &&
+      if (getLane() < kLanesInRow && firstBox + I < countBoxes(tile) &&
           column < kFeatures)
         store<Spec::kBiasType>(getAddress<Spec::kBiasType>(params.biasGradient,
                                                            tile.group, column),

@@ -30,16 +30,14 @@ struct Block {
   /// A stage holds a tile's boxes of A, then its boxes of B, one box deep.
   static constexpr int kRowBoxes = Spec::kTileRows / kBox;
   static constexpr int kColumnBoxes = Spec::kTileColumns / kBox;
-  static constexpr int kStageBytes = (kRowBoxes + kColumnBoxes) * kBoxBytes;
+  static constexpr int kStageBytes = Spec::kStageBytes;
+  static_assert(kStageBytes >= (kRowBoxes + kColumnBoxes) * kBoxBytes);
   /// The boxes of rows that one warpgroup multiplies.
   static constexpr int kGroupRowBoxes = kRowBoxes / (Spec::kPingPong ? 1 : 2);
   /// The warps of one block that work on any one tile.
   static constexpr int kTileWarps =
       Spec::kPingPong ? kGroupWarps : kConsumerWarps;
-  /// A tile that is queued early is withheld from idle blocks, so the queue is
-  /// no longer than it takes to keep the loader busy.
-  static constexpr int kQueueSlots =
-      (Spec::kPingPong ? 2 : 1) * (Spec::kHasShortTiles ? 2 : 1);
+  static constexpr int kQueueSlots = 4;
 
   using StagePosition = RingPosition<Spec::kStages>;
 
@@ -62,6 +60,24 @@ struct Block {
     return getBarrier(4, group);
   }
 
+  /// Tells the dealer that the loader is nearly through with its tile.
+  static __forceinline__ Barrier tileRequest() { return getBarrier(4, 2); }
+
+  /// A *chunk* is one box of a result's columns. The first tiles of a row have
+  /// kChunks and the others one fewer: a sliver at the end would cost far more
+  /// than its share.
+  static constexpr int kChunks = kColumnBoxes / Spec::kPlaneCount;
+  static constexpr int countChunks(int columnTile) {
+    return columnTile < Spec::kColumnTiles
+               ? kChunks - (columnTile >= Spec::kWideTiles)
+               : 0;
+  }
+  static constexpr int getFirstColumn(int columnTile) {
+    const int narrowTiles =
+        columnTile > Spec::kWideTiles ? columnTile - Spec::kWideTiles : 0;
+    return (columnTile * kChunks - narrowTiles) * kBox;
+  }
+
   static __forceinline__ int getRank() {
     return Spec::kCluster > 1 ? getClusterRank() : 0;
   }
@@ -80,6 +96,7 @@ struct Block {
       }
       turn(0).initialize(kGroupWarps);
       turn(1).initialize(kGroupWarps);
+      tileRequest().initialize(1);
       asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
     if constexpr (Spec::kCluster > 1)

@@ -1,12 +1,11 @@
 //===- Consumer.cuh - A warp that multiplies tile after tile ----*- C++ -*-===//
 //
 // For each tile the epilogue gets `prepare` before the mainloop ends, `capture`
-// with the sums (or `discard`, if there are none), and then `runChunk` for each
-// chunk of columns in order.
+// with the sums (or `discard`, if there are none), and then `run`.
 //
-// Cooperating warpgroups would leave the tensor cores idle during the chunks.
-// So where registers allow, the chunks are *deferred*: each runs in the shadow
-// of one of the next tile's first steps.
+// Cooperating warpgroups would leave the tensor cores idle during `run`. So
+// where registers allow, it is *deferred* and cut into slices, each of which
+// runs in the shadow of one of the next tile's first steps.
 //
 //===----------------------------------------------------------------------===//
 
@@ -22,8 +21,7 @@ template <typename Spec, typename Shape, typename Epilogue>
 class Consumer {
   using B = Block<Spec>;
   static constexpr int kRowBoxes = B::kGroupRowBoxes;
-  static constexpr int kLastColumnBoxes =
-      Shape::kLastChunks * (B::kColumnBoxes / Shape::kChunks);
+  static constexpr bool kHasNarrowTiles = Spec::kWideTiles < Spec::kColumnTiles;
   static constexpr bool kDefers = KNOB_DEFER && Shape::kCanDefer &&
                                   !Spec::kPingPong &&
                                   kRowBoxes * B::kColumnBoxes <= 4;
@@ -40,74 +38,74 @@ public:
       skipOthersTile();
     while (true) {
       const Tile tile = queue.pop();
-      const int chunks = Shape::countChunks(tile);
+      const int chunks = B::countChunks(tile.column);
       const int rowBoxes = chunks > 0 && Shape::countSteps(tile) > 0
                                ? Shape::countRowBoxes(tile) - firstRowBox
                                : 0;
       if constexpr (kDefers) {
-        if (rowBoxes >= kRowBoxes && chunks == Shape::kChunks) {
-          multiply<kRowBoxes, B::kColumnBoxes, true>(tile);
+        if (rowBoxes >= kRowBoxes) {
+          multiplyRows<kRowBoxes>(tile);
           continue;
         }
-        runChunks();
+        epilogue.run(position);
       }
       if (!tile.exists())
         break;
       awaitTurn();
-      multiplyPart<kRowBoxes>(tile, rowBoxes, chunks < Shape::kChunks);
+      multiplyAtMost<kRowBoxes - kDefers>(tile, rowBoxes);
       if constexpr (!kDefers)
-        runChunks();
+        epilogue.run(position);
       skipOthersTile();
     }
     awaitStores();
   }
 
 private:
-  __forceinline__ void runChunks() {
-    unroll<Shape::kChunks>(
-        [&]<int C>() { epilogue.template runChunk<C>(position); });
-  }
+  // These two pick the smallest mainloop that covers the warpgroup's share.
 
-  /// With `Overlap`, runs the last tile's chunks between the first steps.
-  template <int Rows, int Columns, bool Overlap = false>
-  __forceinline__ void multiply(const Tile &tile) {
-    const int steps = Shape::countSteps(tile);
-    TileSums<Spec> sums;
-    Mainloop<Spec, Shape::kMajorA, Shape::kMajorB, Rows, Columns> loop(
-        sums, position, firstRowBox);
-    if constexpr (Overlap)
-      unroll<Shape::kChunks>([&]<int C>() {
-        if (C > 0 && C < steps)
-          loop.step();
-        epilogue.template runChunk<C>(position);
-      });
-    epilogue.prepare(tile);
-#pragma unroll 1
-    for (int step = Overlap ? Shape::kChunks : 1; step < steps; ++step)
-      loop.step();
-    passTurn();
-    loop.finish();
-    epilogue.template capture<Rows, Columns>(sums);
-  }
-
-  /// Picks the smallest mainloop that covers this warpgroup's share of a tile.
   template <int Rows>
-  __forceinline__ void multiplyPart(const Tile &tile, int rowBoxes,
-                                    bool isNarrow) {
+  __forceinline__ void multiplyAtMost(const Tile &tile, int rowBoxes) {
     if constexpr (Rows == 0) {
       epilogue.prepare(tile);
       passStages<Spec>(position, Shape::countSteps(tile));
       passTurn();
       epilogue.discard();
     } else if (rowBoxes < Rows) {
-      multiplyPart<Rows - 1>(tile, rowBoxes, isNarrow);
-    } else if (kLastColumnBoxes < B::kColumnBoxes && isNarrow) {
-      multiply<Rows, kLastColumnBoxes>(tile);
-    } else if constexpr (kDefers && Rows == kRowBoxes) {
-      __builtin_unreachable();
+      multiplyAtMost<Rows - 1>(tile, rowBoxes);
     } else {
-      multiply<Rows, B::kColumnBoxes>(tile);
+      multiplyRows<Rows>(tile);
     }
+  }
+
+  template <int Rows>
+  __forceinline__ void multiplyRows(const Tile &tile) {
+    if constexpr (kHasNarrowTiles) {
+      if (tile.column >= Spec::kWideTiles)
+        return multiply<Rows, B::kColumnBoxes - Spec::kPlaneCount>(tile);
+    }
+    multiply<Rows, B::kColumnBoxes>(tile);
+  }
+
+  template <int Rows, int Columns>
+  __forceinline__ void multiply(const Tile &tile) {
+    constexpr bool kOverlaps = kDefers && Rows == kRowBoxes;
+    const int steps = Shape::countSteps(tile);
+    TileSums<Spec> sums = {};
+    Mainloop<Spec, Shape::kMajorA, Shape::kMajorB, Rows, Columns> loop(
+        sums, position, firstRowBox);
+    if constexpr (kOverlaps)
+      unroll<Epilogue::kSlices>([&]<int S>() {
+        if (S > 0 && S < steps)
+          loop.step();
+        epilogue.template runSlice<S>();
+      });
+    epilogue.prepare(tile);
+#pragma unroll 1
+    for (int step = kOverlaps ? Epilogue::kSlices : 1; step < steps; ++step)
+      loop.step();
+    passTurn();
+    loop.finish();
+    epilogue.template capture<Rows, Columns>(sums);
   }
 
   __forceinline__ void skipOthersTile() {

@@ -17,3 +17,15 @@
 #ifndef KNOB_STORE
 #define KNOB_STORE Eviction::Normal
 #endif
+#ifndef KNOB_LEAD
+#define KNOB_LEAD Spec::kStages
+#endif
+#ifndef KNOB_SLICES
+#define KNOB_SLICES 8
+#endif
+#ifndef KNOB_STATIC
+#define KNOB_STATIC 0
+#endif
+#ifndef KNOB_HALF
+#define KNOB_HALF 2
+#endif

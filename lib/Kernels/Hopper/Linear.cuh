@@ -9,6 +9,7 @@
 
 #include "Hopper/Consumer.cuh"
 #include "Hopper/LinearEpilogue.cuh"
+#include "Hopper/Loader.cuh"
 #include "Hopper/TileOrder.cuh"
 
 namespace moefuse::device {
@@ -70,63 +71,45 @@ public:
 private:
   static __forceinline__ void loadTiles(const Params &params,
                                         const Experts &experts) {
-    TileQueue<Spec> queue;
-    StageFiller<Spec> filler;
-    for (Tile tile = queue.pop(); tile.exists(); tile = queue.pop()) {
-      if (electLane()) {
-        loadOperands(params, experts, tile, filler);
-        if constexpr (Shape::kStaged > 0)
-          loadStaged(params, tile, filler);
-      }
-      __syncwarp();
-    }
-  }
-
-  static __forceinline__ void loadOperands(const Params &params,
-                                           const Experts &experts,
-                                           const Tile &tile,
-                                           StageFiller<Spec> &filler) {
-    const int rowBoxes = Shape::countRowBoxes(tile),
-              chunks = Shape::countChunks(tile);
-    const ExpertMatrix weights[] = {
-        findExpert<Spec>(experts, 0, tile.group),
-        findExpert<Spec>(experts, kPlanes - 1, tile.group)};
+    Loader<Spec, Shape> loader;
+    for (Tile tile = loader.takeTile(); tile.exists();
+         tile = loader.takeTile()) {
+      auto locateInput = [&](int box, int k) -> BoxSource {
+        return {params.input, tile.rows.at(box * kBox, k)};
+      };
+      auto locateWeight = [&](int box, int k) -> BoxSource {
+        const int plane = box % kPlanes, chunk = box / kPlanes;
+        const int n = plane == 0
+                          ? Shape::template getColumn<0>(tile, chunk)
+                          : Shape::template getColumn<kPlanes - 1>(tile, chunk);
+        const ExpertMatrix weight =
+            findExpert<Spec>(experts, plane, tile.group);
+        return {params.weights[plane],
+                Spec::kTransposed ? weight.at(k, n) : weight.at(n, k)};
+      };
+      loader.loadOperands(tile, locateInput, locateWeight);
 #pragma unroll 1
-    for (int k = 0; k < Spec::kDepth; k += kBox) {
-      filler.open(rowBoxes + chunks * kPlanes);
-      unroll<B::kColumnBoxes>([&]<int C>() {
-        int n = Shape::template getColumn<C % kPlanes>(tile, C / kPlanes);
-        const ExpertMatrix &weight = weights[C % kPlanes];
-        if (C / kPlanes < chunks)
-          filler.load(B::kRowBoxes + C, params.weights[C % kPlanes],
-                      Spec::kTransposed ? weight.at(k, n) : weight.at(n, k),
-                      tile.sharesB, KNOB_B);
-      });
-      unroll<B::kRowBoxes>([&]<int R>() {
-        if (R < rowBoxes)
-          filler.load(R, params.input, tile.rows.at(R * kBox, k), !tile.sharesB,
-                      KNOB_A);
-      });
+      for (int chunk = 0; chunk < Shape::kStagedSteps; ++chunk)
+        loadStaged(params, tile, chunk, loader);
     }
   }
 
   static __forceinline__ void loadStaged(const Params &params, const Tile &tile,
-                                         StageFiller<Spec> &filler) {
-#pragma unroll 1
-    for (int chunk = 0; chunk < Shape::kChunks; ++chunk) {
-      const int rowBoxes =
-          chunk < Shape::countChunks(tile) ? Shape::countRowBoxes(tile) : 0;
-      filler.open(rowBoxes * Shape::kStaged);
+                                         int chunk,
+                                         Loader<Spec, Shape> &loader) {
+    const int rowBoxes =
+        chunk < B::countChunks(tile.column) ? Shape::countRowBoxes(tile) : 0;
+    loader.fillStage(rowBoxes * Shape::kStaged, [&](u32 stage, Barrier full) {
       unroll<Spec::kInputs, kPlanes>([&]<int S>() {
         if constexpr (Spec::kSlots[S].isMatrix()) {
           constexpr int kFirstBox = Shape::countStagedBefore(S) * B::kRowBoxes;
           const int column = Shape::template getColumn<S>(tile, chunk);
           for (int box = 0; box < rowBoxes; ++box)
-            filler.load(kFirstBox + box, params.slots[S].map,
-                        tile.rows.at(box * kBox, column), false, KNOB_STAGED);
+            loadBox(stage + (kFirstBox + box) * kBoxBytes, params.slots[S].map,
+                    tile.rows.at(box * kBox, column), full, KNOB_STAGED);
         }
       });
-    }
+    });
   }
 
   /// Rows past the last group belong to no tile.

@@ -32,6 +32,9 @@ class LinearEpilogue {
   static constexpr int kPlanes = Spec::kPlaneCount;
   static constexpr int kRowBoxes = B::kGroupRowBoxes;
   static constexpr int kInputs = Spec::kInputs, kSlots = Shape::kSlots;
+  /// A *piece* of the work is one part of one box of rows of one chunk.
+  static constexpr int kParts = Spec::kResults > 0 ? 4 : 1;
+  static constexpr int kPieces = Shape::kChunks * kRowBoxes * kParts;
 
 public:
   __forceinline__ LinearEpilogue(const typename Shape::Params &params, int warp,
@@ -98,29 +101,27 @@ public:
     });
   }
 
-  template <int Chunk>
-  __forceinline__ void runChunk(typename B::StagePosition &position) {
-    if constexpr (Shape::kStaged > 0)
-      B::stageFull(position.index).wait(position.parity);
-    unroll<kRowBoxes>([&]<int Box>() {
-      const int row = firstRow + Box * kBox;
-      const bool isLive =
-          row < tile.rows.count && Chunk < Shape::countChunks(tile);
-      Fragment values[kSlots];
-      if constexpr (Shape::kStaged > 0) {
-        loadStaged(values, B::getStage(position.index) + row * kBoxRowBytes);
-        if constexpr (Box == kRowBoxes - 1) {
-          fenceForTMA();
-          __syncwarp();
-          B::releaseStage(position.index);
-          position.advance();
-        }
-      }
-      if (isLive)
-        runBox<Box, Chunk>(values, row);
+  /// Runs everything that is left for the captured tile.
+  __forceinline__ void run(typename B::StagePosition &position) {
+    unroll<Shape::kChunks * kRowBoxes>([&]<int I>() {
+      if constexpr (Shape::kStaged > 0)
+        loadStaged<I % kRowBoxes>(position);
+      if (isLive(I % kRowBoxes, I / kRowBoxes))
+        unroll<(I + 1) * kParts, I * kParts>([&]<int P>() { runPiece<P>(); });
     });
-    if constexpr (Chunk == Shape::kChunks - 1)
-      unroll<kSlots, kInputs>([&]<int S>() { storeRowSums<S>(); });
+    storeRowSums();
+  }
+
+  /// The same work in slices, which are run in order.
+  static constexpr int kSlices =
+      least(least(kPieces, Shape::kSteps), KNOB_SLICES);
+
+  template <int Slice>
+  __forceinline__ void runSlice() {
+    unroll<(Slice + 1) * kPieces / kSlices, Slice * kPieces / kSlices>(
+        [&]<int P>() { runPiece<P>(); });
+    if constexpr (Slice == kSlices - 1)
+      storeRowSums();
   }
 
 private:
@@ -166,80 +167,122 @@ private:
       });
   }
 
-  __forceinline__ void loadStaged(Fragment *values, u32 rows) const {
+  __forceinline__ bool isLive(int box, int chunk) const {
+    return firstRow + box * kBox < tile.rows.count &&
+           chunk < B::countChunks(tile.column);
+  }
+
+  /// All of a chunk's boxes of rows come in one stage.
+  template <int Box>
+  __forceinline__ void loadStaged(typename B::StagePosition &position) {
+    if constexpr (Box == 0)
+      B::stageFull(position.index).wait(position.parity);
+    const u32 rows =
+        B::getStage(position.index) + (firstRow + Box * kBox) * kBoxRowBytes;
     unroll<kInputs, kPlanes>([&]<int S>() {
       if constexpr (Spec::kSlots[S].isMatrix()) {
         constexpr int kIndex = Shape::countStagedBefore(S);
         values[S].load(rows + kIndex * B::kRowBoxes * kBoxBytes);
       }
     });
+    if constexpr (Box == kRowBoxes - 1) {
+      fenceForTMA();
+      __syncwarp();
+      B::releaseStage(position.index);
+      position.advance();
+    }
   }
 
   template <int S>
-  __forceinline__ void write(const Fragment &fragment, int row, int chunk) {
-    writer.write(fragment, params.slots[S].map,
-                 tile.rows.at(row, Shape::template getColumn<S>(tile, chunk)));
+  __forceinline__ Coordinates locate(int box, int chunk) const {
+    // Slices never branch: the stores of a box that does not exist are clipped.
+    const RaggedRows rows = {tile.rows.end,
+                             isLive(box, chunk) ? tile.rows.count : 0};
+    return rows.at(firstRow + box * kBox,
+                   Shape::template getColumn<S>(tile, chunk));
   }
 
-  template <int Box, int Chunk>
-  __forceinline__ void runBox(Fragment *values, int row) {
-    unroll<kPlanes>([&]<int P>() {
-      values[P] = products[Box][Chunk * kPlanes + P];
-      if constexpr (Spec::kPlanes[P].isKept)
-        write<P>(values[P], row, Chunk);
-    });
-    if constexpr (Spec::kResults > 0) {
+  template <int Piece>
+  __forceinline__ void runPiece() {
+    constexpr int kRowBox = Piece / kBoxPieces % kRowBoxes;
+    constexpr int kChunk = Piece / kBoxPieces / kRowBoxes;
+    constexpr int kPlane = Piece % kBoxPieces;
+    if constexpr (kPlane >= kKeptPlanes)
+      runQuarter<kRowBox, kChunk, kPlane - kKeptPlanes>();
+    else if constexpr (Spec::kPlanes[kPlane].isKept)
+      writer.write(products[kRowBox][kChunk * kPlanes + kPlane],
+                   params.slots[kPlane].map, locate<kPlane>(kRowBox, kChunk));
+  }
+
+  template <int Box, int Chunk, int Quarter>
+  __forceinline__ void runQuarter() {
+    if constexpr (Quarter == 0) {
+      unroll<kPlanes>(
+          [&]<int P>() { values[P] = products[Box][Chunk * kPlanes + P]; });
       unroll<kInputs>([&]<int S>() {
         if constexpr (Spec::kSlots[S].role == Role::Gate)
           Pairs::split(values + S);
       });
-      applyRegion<Box>(values, Shape::getGridColumn(tile, Chunk));
-      unroll<kSlots, kInputs>([&]<int S>() {
+    }
+#pragma unroll
+    for (int word = 4 * Quarter; word < 4 * Quarter + 4; ++word)
+      applyRegion(Box, Chunk, word);
+
+    // The first result leaves the registers as it is made. That also keeps the
+    // compiler from sinking the work of all four quarters into the last.
+    constexpr bool kStreams = Spec::kSlots[kInputs].role == Role::Each;
+    if constexpr (kStreams) {
+      if constexpr (Quarter == 0)
+        writer.open();
+      values[kInputs].storeQuarter(writer.getBuffer(), Quarter);
+      if constexpr (Quarter == 3)
+        writer.send(params.slots[kInputs].map, locate<kInputs>(Box, Chunk));
+    }
+    if constexpr (Quarter == 3)
+      unroll<kSlots, kInputs + kStreams>([&]<int S>() {
         if constexpr (Spec::kSlots[S].role == Role::Gate)
           Pairs::merge(values + S);
         if constexpr (Spec::kSlots[S].isMatrix())
-          write<S>(values[S], row, Chunk);
+          writer.write(values[S], params.slots[S].map, locate<S>(Box, Chunk));
       });
-    }
   }
 
-  template <int Box>
-  __forceinline__ void applyRegion(Fragment *values, int firstColumn) {
+  __forceinline__ void applyRegion(int box, int chunk, int word) {
+    float points[2][kSlots];
 #pragma unroll
-    for (int i = 0; i < Fragment::kWords; ++i) {
-      float points[2][kSlots];
-#pragma unroll
-      for (int k = 0; k < 2; ++k) {
-        unroll<kInputs>([&]<int S>() {
-          if constexpr (Spec::kSlots[S].isMatrix())
-            points[k][S] = unpack<kType>(values[S].words[i], k);
-          else
-            points[k][S] = rowValues[S][Box][i % 2];
-        });
-        Spec::apply(points[k], points[k] + kInputs);
-      }
-      // The width is a multiple of 8, so all lanes agree.
-      const bool isInside =
-          Spec::kWidth % kBox == 0 || firstColumn + i / 2 * 8 < Spec::kWidth;
-      unroll<kSlots, kInputs>([&]<int S>() {
+    for (int k = 0; k < 2; ++k) {
+      unroll<kInputs>([&]<int S>() {
         if constexpr (Spec::kSlots[S].isMatrix())
-          values[S].words[i] = pack<kType>(points[0][S], points[1][S]);
-        else if (isInside)
-          rowValues[S][Box][i % 2] += points[0][S] + points[1][S];
+          points[k][S] = unpack<kType>(values[S].words[word], k);
+        else
+          points[k][S] = rowValues[S][box][word % 2];
       });
+      Spec::apply(points[k], points[k] + kInputs);
     }
+    // The width is a multiple of 8, so all lanes agree.
+    const bool isInside =
+        chunk < B::countChunks(tile.column) &&
+        (Spec::kWidth % kBox == 0 ||
+         Shape::getGridColumn(tile, chunk) + word / 2 * 8 < Spec::kWidth);
+    unroll<kSlots, kInputs>([&]<int S>() {
+      if constexpr (Spec::kSlots[S].isMatrix())
+        values[S].words[word] = pack<kType>(points[0][S], points[1][S]);
+      else if (isInside)
+        rowValues[S][box][word % 2] += points[0][S] + points[1][S];
+    });
   }
 
-  template <int S>
   __forceinline__ void storeRowSums() {
-    if constexpr (Spec::kSlots[S].role == Role::Row)
-      forEachRow([&](int box, int half, int row) {
-        float sum = sumAcrossLanes<4>(rowValues[S][box][half]);
-        if (getLane() % 4 == 0 && row < tile.rows.count &&
-            tile.column < Spec::kColumnTiles)
-          getPartialSums<Spec, S>(params, tile.column)[getAbsoluteRow(row)] =
-              sum;
-      });
+    unroll<kSlots, kInputs>([&]<int S>() {
+      if constexpr (Spec::kSlots[S].role == Role::Row)
+        forEachRow([&](int box, int half, int row) {
+          float sum = sumAcrossLanes<4>(rowValues[S][box][half]);
+          if (getLane() % 4 == 0 && row < tile.rows.count &&
+              tile.column < Spec::kColumnTiles)
+            getPartialSums<Spec, S>(params, tile.column)[getAbsoluteRow(row)] =
+                sum;
+        });
+    });
   }
 
   const typename Shape::Params &params;
@@ -249,6 +292,8 @@ private:
 
   Tile tile = {};
   Fragment products[kRowBoxes][B::kColumnBoxes];
+  /// The box in hand, for each slot that is a matrix.
+  Fragment values[kSlots];
   // Only the entries that the spec calls for take registers.
   u32 bias[B::kColumnBoxes];
   float biasScale[kPlanes][kRowBoxes][2];

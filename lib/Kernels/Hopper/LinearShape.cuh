@@ -9,7 +9,7 @@
 
 namespace moefuse::device {
 
-/// A *chunk* is one box of the grid's columns. A tile's boxes of B go chunk by
+/// A tile's boxes of B go chunk by
 /// chunk and, within a chunk, plane by plane: gate and up meet in one thread.
 template <typename Spec>
 struct LinearShape {
@@ -20,10 +20,7 @@ struct LinearShape {
   static constexpr Major kMajorA = Major::K;
   static constexpr Major kMajorB = Spec::kTransposed ? Major::MN : Major::K;
   static constexpr int kSteps = divideCeil(Spec::kDepth, kBox);
-  static constexpr int kChunks = B::kColumnBoxes / Spec::kPlaneCount;
-  /// The chunks of the last column of tiles.
-  static constexpr int kLastChunks =
-      divideCeil(Spec::kWidth, kBox) - (Spec::kColumnTiles - 1) * kChunks;
+  static constexpr int kChunks = B::kChunks;
 
   /// The region's other matrices are *staged*: they follow a tile's operands
   /// through the ring, one stage for each chunk.
@@ -40,8 +37,7 @@ struct LinearShape {
 
   /// Staged inputs leave no registers to defer with, and precise functions make
   /// calls, across which no MMA may be in flight.
-  static constexpr bool kCanDefer =
-      kStaged == 0 && !Spec::Math::kIsPrecise && kSteps >= kChunks;
+  static constexpr bool kCanDefer = kStaged == 0 && !Spec::Math::kIsPrecise;
 
   static __forceinline__ int countSteps(const Tile &) { return kSteps; }
 
@@ -49,14 +45,8 @@ struct LinearShape {
     return min(divideCeil(tile.rows.count, kBox), B::kRowBoxes);
   }
 
-  static __forceinline__ int countChunks(const Tile &tile) {
-    if (tile.column < Spec::kColumnTiles - 1)
-      return kChunks;
-    return tile.column < Spec::kColumnTiles ? kLastChunks : 0;
-  }
-
   static __forceinline__ int getGridColumn(const Tile &tile, int chunk) {
-    return (tile.column * kChunks + chunk) * kBox;
+    return B::getFirstColumn(tile.column) + chunk * kBox;
   }
 
   /// The first column in memory of slot S's box of a chunk.

@@ -1,4 +1,4 @@
-//===- Mainloop.cuh - Both ends of the ring of stages -----------*- C++ -*-===//
+//===- Mainloop.cuh - Multiplies the stages of one tile ---------*- C++ -*-===//
 
 #ifndef MOEFUSE_KERNELS_HOPPER_MAINLOOP_CUH
 #define MOEFUSE_KERNELS_HOPPER_MAINLOOP_CUH
@@ -8,44 +8,12 @@
 
 namespace moefuse::device {
 
-/// The loader's end, used by one thread.
-template <typename Spec>
-class StageFiller {
-  using B = Block<Spec>;
-
-public:
-  /// Waits for the next stage, which will be full once `boxes` have arrived.
-  __forceinline__ void open(int boxes) {
-    B::stageEmpty(position.index).wait(position.parity ^ 1);
-    full = B::stageFull(position.index);
-    stage = B::getStage(position.index);
-    full.arriveExpecting(boxes * kBoxBytes);
-    position.advance();
-  }
-
-  /// Fills one box of the open stage. Where both blocks of the cluster want the
-  /// same boxes, each fetches every other one for both.
-  __forceinline__ void load(int box, const TensorMap &map, Coordinates at,
-                            bool isShared,
-                            Eviction eviction = Eviction::Normal) const {
-    if (Spec::kCluster == 1 || !isShared)
-      loadBox(stage + box * kBoxBytes, map, at, full, eviction);
-    else if (box % 2 == B::getRank())
-      multicastBox(stage + box * kBoxBytes, map, at, full, eviction);
-  }
-
-private:
-  typename B::StagePosition position;
-  Barrier full;
-  u32 stage;
-};
-
 /// A warpgroup's share of a tile, as boxes of rows by boxes of columns.
 template <typename Spec>
 using TileSums =
     BoxSums[Block<Spec>::kGroupRowBoxes][Block<Spec>::kColumnBoxes];
 
-/// A consumer's end. Multiplies the first `Rows` by `Columns` boxes of its
+/// Multiplies the first `Rows` by `Columns` boxes of a warpgroup's
 /// share of one tile, so that an edge tile pays only for the boxes it has.
 template <typename Spec, Major MajorA, Major MajorB, int Rows, int Columns>
 class Mainloop {

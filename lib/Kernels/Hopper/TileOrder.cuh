@@ -47,7 +47,8 @@ struct MatrixOrder {
     const int column = number / height * Spec::kCluster;
 
     // A tile that is at most half full would only hold a full partner back.
-    const int fullTiles = (rows + Spec::kTileRows / 2 - 1) / Spec::kTileRows;
+    const int fullTiles =
+        (rows + Spec::kTileRows / KNOB_HALF - 1) / Spec::kTileRows;
     tile.sharesB = Spec::kCluster > 1 && (row | 1) < fullTiles;
     tile.row = tile.sharesB ? row - row % 2 + rank : row;
     tile.column = column + (tile.sharesB ? row % 2 : rank);

@@ -60,6 +60,12 @@ public:
     return Tile::decode(bits);
   }
 
+  /// The loader calls this once for each tile, to have the next one drawn.
+  __forceinline__ void request() const {
+    if (B::getRank() == 0 && electLane())
+      B::tileRequest().arrive();
+  }
+
   /// Passes over a tile that is the other warpgroup's.
   __forceinline__ void skip() { position.advance(); }
 
@@ -68,27 +74,27 @@ public:
   template <typename Order>
   __forceinline__ void deal(Order order, u32 *counter) {
     Tile tile;
+    u32 requestParity = 1, fixed = blockIdx.x / Spec::kCluster;
     do {
-      awaitSlot();
+      B::tileRequest().wait(requestParity);
+      requestParity ^= 1;
       u32 number;
-      do
-        number = makeUniform(getLane() == 0 ? atomicAdd(counter, 1) : 0);
-      while (!order.find(number, getLane() % Spec::kCluster, tile));
+      do {
+        number = KNOB_STATIC
+                     ? fixed
+                     : makeUniform(getLane() == 0 ? atomicAdd(counter, 1) : 0);
+        fixed += gridDim.x / Spec::kCluster;
+      } while (!order.find(number, getLane() % Spec::kCluster, tile));
       push(tile);
     } while (tile.exists());
-    if constexpr (Spec::kPingPong) {
-      awaitSlot();
+    if constexpr (Spec::kPingPong)
       push(tile);
-    }
   }
 
 private:
-  __forceinline__ void awaitSlot() const {
-    B::slotEmpty(position.index).wait(position.parity ^ 1);
-  }
-
   /// Lane r sends its tile to block r.
   __forceinline__ void push(const Tile &tile) {
+    B::slotEmpty(position.index).wait(position.parity ^ 1);
     const Barrier full = B::slotFull(position.index);
     const u32 slot = B::getQueueSlot(position.index);
     const uint4 bits = tile.encode();

@@ -10,6 +10,7 @@
 
 #include "Hopper/BiasGradient.cuh"
 #include "Hopper/Consumer.cuh"
+#include "Hopper/Loader.cuh"
 #include "Hopper/TileOrder.cuh"
 
 namespace moefuse::device {
@@ -35,10 +36,10 @@ public:
   __forceinline__ void prepare(const Tile &tile) {
     matrix = findExpert<Spec>(output.experts, 0, tile.group);
     row = tile.row * Spec::kTileRows + firstRow;
+    column = B::getFirstColumn(tile.column);
     // An empty group has nothing to add.
-    column = Spec::kAccumulates && tile.rows.count == 0
-                 ? Spec::kColumns
-                 : tile.column * Spec::kTileColumns;
+    const bool isWritten = !Spec::kAccumulates || tile.rows.count > 0;
+    columns = isWritten ? B::countChunks(tile.column) * kBox : 0;
   }
 
   /// An empty group's gradient is zero.
@@ -66,17 +67,23 @@ public:
     });
   }
 
-  template <int Chunk>
-  __forceinline__ void runChunk(typename B::StagePosition &) {
+  static constexpr int kSlices = B::kChunks;
+
+  template <int Slice>
+  __forceinline__ void runSlice() {
+    unroll<B::kGroupRowBoxes>(
+        [&]<int R>() { write(results[R][Slice], R, Slice * kBox); });
+  }
+
+  __forceinline__ void run(typename B::StagePosition &) {
     if constexpr (!kIsWide)
-      unroll<B::kGroupRowBoxes>(
-          [&]<int R>() { write(results[R][Chunk], R, Chunk * kBox); });
+      unroll<kSlices>([&]<int S>() { runSlice<S>(); });
   }
 
 private:
   template <typename Piece>
   __forceinline__ void write(const Piece &piece, int rowBox, int offset) {
-    if (row + rowBox * kBox < Spec::kRows && column + offset < Spec::kColumns)
+    if (row + rowBox * kBox < Spec::kRows && offset < columns)
       writer.write<Spec::kAccumulates>(
           piece, output.map, matrix.at(row + rowBox * kBox, column + offset));
   }
@@ -87,7 +94,7 @@ private:
   const int firstRow;
 
   ExpertMatrix matrix = {};
-  int row = 0, column = Spec::kColumns;
+  int row = 0, column = 0, columns = 0;
   Fragment results[B::kGroupRowBoxes][B::kColumnBoxes];
 };
 
@@ -123,37 +130,18 @@ public:
 
 private:
   static __forceinline__ void loadTiles(const WgradParams &params) {
-    TileQueue<Spec> queue;
-    StageFiller<Spec> filler;
-    for (Tile tile = queue.pop(); tile.exists(); tile = queue.pop()) {
-      if (electLane())
-        loadOperands(params, tile, filler);
-      __syncwarp();
-    }
-  }
-
-  static __forceinline__ void loadOperands(const WgradParams &params,
-                                           const Tile &tile,
-                                           StageFiller<Spec> &filler) {
-    const int rowBoxes = Shape::countRowBoxes(tile);
-    const int columnBoxes = Shape::countChunks(tile);
-#pragma unroll 1
-    for (int k = 0; k < tile.rows.count; k += kBox) {
-      filler.open(rowBoxes + columnBoxes);
-      unroll<B::kColumnBoxes>([&]<int C>() {
-        if (C < columnBoxes)
-          filler.load(
-              B::kRowBoxes + C, params.b,
-              tile.rows.at(k, tile.column * Spec::kTileColumns + C * kBox),
-              tile.sharesB, KNOB_B);
-      });
-      unroll<B::kRowBoxes>([&]<int R>() {
-        if (R < rowBoxes)
-          filler.load(R, params.a,
-                      tile.rows.at(k, tile.row * Spec::kTileRows + R * kBox),
-                      !tile.sharesB, KNOB_A);
-      });
-    }
+    Loader<Spec, Shape> loader;
+    for (Tile tile = loader.takeTile(); tile.exists(); tile = loader.takeTile())
+      loader.loadOperands(
+          tile,
+          [&](int box, int k) -> BoxSource {
+            return {params.a,
+                    tile.rows.at(k, tile.row * Spec::kTileRows + box * kBox)};
+          },
+          [&](int box, int k) -> BoxSource {
+            return {params.b, tile.rows.at(k, B::getFirstColumn(tile.column) +
+                                                  box * kBox)};
+          });
   }
 };
 

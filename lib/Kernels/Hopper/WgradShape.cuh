@@ -9,16 +9,13 @@
 namespace moefuse::device {
 
 /// Each group's result is [Spec::kRows, Spec::kColumns]. Its own rows are the
-/// contracted axis, so the number of steps varies. A chunk is one box wide.
+/// contracted axis, so the number of steps varies.
 template <typename Spec>
 struct WgradShape {
   using B = Block<Spec>;
   static_assert(!Spec::kPingPong, "ping-pong needs tiles of equal depth");
 
   static constexpr Major kMajorA = Major::MN, kMajorB = Major::MN;
-  static constexpr int kChunks = B::kColumnBoxes;
-  static constexpr int kLastChunks =
-      divideCeil(Spec::kColumns, kBox) - (Spec::kColumnTiles - 1) * kChunks;
   static constexpr bool kCanDefer = Spec::kResultType != F32;
 
   static __forceinline__ int countSteps(const Tile &tile) {
@@ -28,12 +25,6 @@ struct WgradShape {
   static __forceinline__ int countRowBoxes(const Tile &tile) {
     return min(divideCeil(Spec::kRows, kBox) - tile.row * B::kRowBoxes,
                B::kRowBoxes);
-  }
-
-  static __forceinline__ int countChunks(const Tile &tile) {
-    if (tile.column < Spec::kColumnTiles - 1)
-      return kChunks;
-    return tile.column < Spec::kColumnTiles ? kLastChunks : 0;
   }
 };
 

@@ -1,0 +1,101 @@
+//===- Loader.cuh - The warp that fills the ring of stages ------*- C++ -*-===//
+
+#ifndef MOEFUSE_KERNELS_HOPPER_LOADER_CUH
+#define MOEFUSE_KERNELS_HOPPER_LOADER_CUH
+
+#include "Hopper/TileQueue.cuh"
+
+namespace moefuse::device {
+
+/// Where a box lies in global memory.
+struct BoxSource {
+  const TensorMap &map;
+  Coordinates at;
+};
+
+/// The whole warp runs the loops, which keeps their values in the uniform
+/// registers that TMA instructions read. One lane issues the copies.
+template <typename Spec, typename Shape>
+class Loader {
+  using B = Block<Spec>;
+
+public:
+  __forceinline__ Tile takeTile() { return queue.pop(); }
+
+  /// `locateA(box, k)` and `locateB(box, k)` give the boxes at depth k.
+  template <typename LocateA, typename LocateB>
+  __forceinline__ void loadOperands(const Tile &tile, LocateA locateA,
+                                    LocateB locateB) {
+    // A loop for each case has nothing left to decide.
+    unroll<Spec::kCluster>([&]<int Rank>() {
+      if (B::getRank() != Rank)
+        return;
+      if (Spec::kCluster > 1 && tile.sharesB)
+        loadSteps<Rank, false, true>(tile, locateA, locateB);
+      else
+        loadSteps<Rank, (Spec::kCluster > 1), false>(tile, locateA, locateB);
+    });
+  }
+
+  /// Waits for the next stage. Then `issue(stage, full)` starts the copies that
+  /// bring it `boxes` boxes.
+  template <typename Issue>
+  __forceinline__ void fillStage(int boxes, Issue issue) {
+    B::stageEmpty(position.index).wait(position.parity ^ 1);
+    if (electLane()) {
+      const Barrier full = B::stageFull(position.index);
+      full.arriveExpecting(boxes * kBoxBytes);
+      issue(B::getStage(position.index), full);
+    }
+    __syncwarp();
+    position.advance();
+  }
+
+private:
+  template <int Rank, bool SharesA, bool SharesB, typename LocateA,
+            typename LocateB>
+  __forceinline__ void loadSteps(const Tile &tile, LocateA locateA,
+                                 LocateB locateB) {
+    const int rowBoxes = Shape::countRowBoxes(tile);
+    const int columnBoxes = B::countChunks(tile.column) * Spec::kPlaneCount;
+    const int steps = Shape::countSteps(tile);
+    // Ask for the next tile just in time. One drawn earlier would start out of
+    // step with its neighbours, and find their operands gone from L2.
+    const int requestStep = steps - KNOB_LEAD;
+    if (requestStep <= 0)
+      queue.request();
+#pragma unroll 1
+    for (int step = 0; step < steps;) {
+      fillStage(rowBoxes + columnBoxes, [&](u32 stage, Barrier full) {
+        loadBoxes<Rank, B::kColumnBoxes, SharesB>(
+            stage + B::kRowBoxes * kBoxBytes, columnBoxes, full, locateB, step,
+            KNOB_B);
+        loadBoxes<Rank, B::kRowBoxes, SharesA>(stage, rowBoxes, full, locateA,
+                                               step, KNOB_A);
+      });
+      if (++step == requestStep)
+        queue.request();
+    }
+  }
+
+  /// Of boxes that both blocks want, each fetches every other one for both.
+  template <int Rank, int MaxBoxes, bool IsShared, typename Locate>
+  static __forceinline__ void loadBoxes(u32 destination, int boxes,
+                                        Barrier full, Locate locate, int step,
+                                        Eviction eviction) {
+    unroll<MaxBoxes>([&]<int Box>() {
+      if ((IsShared && Box % 2 != Rank) || Box >= boxes)
+        return;
+      const BoxSource source = locate(Box, step * kBox);
+      (IsShared ? multicastBox : loadBox)(
+          destination + Box * kBoxBytes, source.map, source.at, full, eviction);
+    });
+  }
+
+  TileQueue<Spec> queue;
+  typename B::StagePosition position;
+};
+
+} // namespace moefuse::device
+
+#endif // MOEFUSE_KERNELS_HOPPER_LOADER_CUH
