@@ -21,7 +21,8 @@ def Launch_Bytes : MemRefRankOf<[I8], [1]>, BuildableType<[{
 }]>;
 
 def Launch_Value : AnyTypeOf<[
-    RankedTensorOf<[BF16, F16, F32, I32, I64], [HasAnyRankOfPred<[1, 2, 3, 4]>]>,
+    RankedTensorOf<[BF16, F16, F32, I32, I64],
+                   [HasAnyRankOfPred<[1, 2, 3, 4]>]>,
     Type<CPred<"::llvm::isa<::mlir::moe::GroupsType>($_self)">, "groups">]>;
 
 def Launch_KernelOp : Launch_Op<"kernel", [
@@ -105,8 +106,8 @@ def Launch_SlotOp : Launch_Op<"slot"> {
     ```
   }];
   let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative]>:$fixed,
-                       DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative]>,
-                                         "0">:$per_row,
+                       DefaultValuedAttr<
+                           ConfinedAttr<I64Attr, [IntNonNegative]>, "0">:$per_row,
                        Optional<Index>:$rows);
   let results = (outs Res<Launch_Bytes, "", [MemAlloc]>:$result);
   let assemblyFormat = "$fixed (`+` $per_row `*` $rows^)? attr-dict";
@@ -128,7 +129,8 @@ def Launch_ViewOp : Launch_Op<"view", [Pure]> {
 }
 
 def Launch_EnqueueOp : Launch_Op<"enqueue", [
-    AttrSizedOperandSegments, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+    AttrSizedOperandSegments,
+    DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs a kernel on buffers";
   let description = [{
     Stands for one call of `moefuse_rt_launch`. The buffers are all of the
