@@ -48,7 +48,7 @@ Expected<Flags> moe::parseFlags(int argc, char **argv,
       "device", cl::cat(running), cl::init(Device::Auto),
       cl::desc("Where to run"),
       cl::values(clEnumValN(Device::Auto, "auto",
-                            "The GPU if there is one, or else the CPU"),
+                            "The GPU if a backend serves it, or else the CPU"),
                  clEnumValN(Device::CPU, "cpu", "The CPU"),
                  clEnumValN(Device::CUDA, "cuda", "CUDA device 0")));
   static cl::opt<bool> verify(

@@ -9,6 +9,8 @@
 #include "moefuse/Execution/Error.h"
 #include "moefuse/Execution/Source.h"
 #include "moefuse/Pipelines/Pipelines.h"
+#include "moefuse/Target/Backend.h"
+#include "moefuse/Target/Target.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/WithColor.h"
 
@@ -18,20 +20,33 @@ using llvm::formatv;
 using llvm::outs;
 namespace rt = moefuse::rt;
 
+/// Whether some backend generates code for `arch`.
+static bool hasBackend(StringRef arch, MLIRContext *context) {
+  ScopedDiagnosticHandler quiet(context, [](Diagnostic &) {});
+  context->loadDialect<MoEDialect>();
+  Location loc = UnknownLoc::get(context);
+  OwningOpRef<ModuleOp> empty = ModuleOp::create(loc);
+  FailureOr<TargetAttr> target = resolveTarget(*empty, arch);
+  return succeeded(target) && succeeded(selectBackend(loc, "auto", *target));
+}
+
 /// Says where the program will run, and returns that target's name.
-static Expected<std::string> chooseTarget(Device device) {
-  if (device == Device::CPU) {
-    outs() << "device: cpu\n";
+static Expected<std::string> chooseTarget(Device device, MLIRContext *context) {
+  auto chooseCPU = [](const Twine &reason) {
+    outs() << "device: cpu" << reason << "\n";
     return "cpu";
-  }
+  };
+  if (device == Device::CPU)
+    return chooseCPU("");
   rt::DeviceInfo gpu;
   int32_t status = rt::useDevice(0, &gpu);
-  if (status == MOEFUSE_RT_UNAVAILABLE && device == Device::Auto) {
-    outs() << "device: cpu (" << moefuse_rt_last_error() << ")\n";
-    return "cpu";
-  }
+  if (device == Device::Auto && status == MOEFUSE_RT_UNAVAILABLE)
+    return chooseCPU(formatv(" ({0})", moefuse_rt_last_error()));
   if (Error error = checkRuntime(status))
     return error;
+  if (device == Device::Auto && !hasBackend(gpu.arch, context))
+    return chooseCPU(formatv(" (no backend serves the {0}, which is {1})",
+                             gpu.name, gpu.arch));
   outs() << formatv("device: cuda ({0}, {1})\n", gpu.name, gpu.arch);
   return gpu.arch;
 }
@@ -171,9 +186,10 @@ static Error run(int argc, char **argv) {
   if (flags->precompile == "cpu")
     return invalidArgument("--precompile needs a GPU's target, such as sm_90a: "
                            "the CPU has no kernel cache");
-  Expected<std::string> target = flags->precompile.empty()
-                                     ? chooseTarget(flags->device)
-                                     : flags->precompile;
+  Expected<std::string> target =
+      flags->precompile.empty()
+          ? chooseTarget(flags->device, (*source)->getModule().getContext())
+          : flags->precompile;
   if (!target)
     return target.takeError();
   pipeline.target = *target;
