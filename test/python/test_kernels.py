@@ -44,9 +44,10 @@ def test_named_epilogue(name):
 
 
 @pytest.mark.parametrize("precise", [False, True])
-def test_traced_epilogue(precise):
+@pytest.mark.parametrize("function", [F.mish, F.gelu], ids=["mish", "gelu"])
+def test_traced_epilogue(function, precise):
     with moefuse.options(precise_math=precise):
-        check_kernels(Case(lambda gate, up: F.mish(gate) * F.gelu(up)))
+        check_kernels(Case(lambda gate, up: function(gate) * up))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=["bf16", "f16"])
