@@ -65,6 +65,8 @@ static Violation checkProducts(const KernelSpec &spec) {
     return violation;
   for (size_t i = 0; i < spec.products.size(); ++i) {
     const Product &product = spec.products[i];
+    if (spec.results.empty() && !product.isKept)
+      return "a linear without an activation must keep its product";
     if (!isFullWidth(spec.inputs[i]))
       return "a linear must supply an 'each' or 'pair' input";
     if (spec.products.size() == 2 && spec.inputs[i].role == PortRole::Pair)

@@ -33,14 +33,17 @@ struct Fragment {
           : "memory");
   }
 
+  __forceinline__ void storeQuarter(u32 rows, int quarter) const {
+    const int i = 4 * quarter;
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::
+            "r"(locate(rows, i)),
+        "r"(words[i]), "r"(words[i + 1]), "r"(words[i + 2]), "r"(words[i + 3])
+        : "memory");
+  }
+
   __forceinline__ void store(u32 rows) const {
-#pragma unroll
-    for (int i = 0; i < kWords; i += 4)
-      asm volatile(
-          "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::
-              "r"(locate(rows, i)),
-          "r"(words[i]), "r"(words[i + 1]), "r"(words[i + 2]), "r"(words[i + 3])
-          : "memory");
+    unroll<4>([&]<int Quarter>() { storeQuarter(rows, Quarter); });
   }
 
 private:
@@ -148,13 +151,16 @@ public:
   explicit __forceinline__ FragmentWriter(u32 buffers)
       : buffer(buffers), toggle(buffers ^ (buffers + kFragmentBytes)) {}
 
-  /// `piece.store(address)` fills one buffer.
-  template <bool Accumulate = false, typename Piece>
-  __forceinline__ void write(const Piece &piece, const TensorMap &map,
-                             Coordinates at) {
+  /// Waits until the warp may fill `getBuffer`.
+  __forceinline__ void open() const {
     awaitStoreSources<1>();
     __syncwarp();
-    piece.store(buffer);
+  }
+
+  __forceinline__ u32 getBuffer() const { return buffer; }
+
+  template <bool Accumulate = false>
+  __forceinline__ void send(const TensorMap &map, Coordinates at) {
     fenceForTMA();
     __syncwarp();
     if (electLane()) {
@@ -164,6 +170,14 @@ public:
         storeBox(map, at, buffer, KNOB_STORE);
     }
     buffer ^= toggle;
+  }
+
+  template <bool Accumulate = false, typename AnyFragment>
+  __forceinline__ void write(const AnyFragment &fragment, const TensorMap &map,
+                             Coordinates at) {
+    open();
+    fragment.store(buffer);
+    send<Accumulate>(map, at);
   }
 
 private:

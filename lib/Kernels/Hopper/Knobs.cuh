@@ -21,7 +21,7 @@
 #define KNOB_LEAD Spec::kStages
 #endif
 #ifndef KNOB_SLICES
-#define KNOB_SLICES 8
+#define KNOB_SLICES 16
 #endif
 #ifndef KNOB_STATIC
 #define KNOB_STATIC 0

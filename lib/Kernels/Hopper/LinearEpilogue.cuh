@@ -32,9 +32,12 @@ class LinearEpilogue {
   static constexpr int kPlanes = Spec::kPlaneCount;
   static constexpr int kRowBoxes = B::kGroupRowBoxes;
   static constexpr int kInputs = Spec::kInputs, kSlots = Shape::kSlots;
-  /// A *piece* of the work is one part of one box of rows of one chunk.
-  static constexpr int kParts = Spec::kResults > 0 ? 4 : 1;
-  static constexpr int kPieces = Shape::kChunks * kRowBoxes * kParts;
+  /// For each box of rows of each chunk, the *pieces* of the work are to write
+  /// each kept plane, and then to run the region on each quarter.
+  static constexpr int kKeptPlanes =
+      Spec::kPlanes[kPlanes - 1].isKept ? kPlanes : Spec::kPlanes[0].isKept;
+  static constexpr int kBoxPieces = kKeptPlanes + (Spec::kResults > 0 ? 4 : 0);
+  static constexpr int kPieces = Shape::kChunks * kRowBoxes * kBoxPieces;
 
 public:
   __forceinline__ LinearEpilogue(const typename Shape::Params &params, int warp,
@@ -107,7 +110,8 @@ public:
       if constexpr (Shape::kStaged > 0)
         loadStaged<I % kRowBoxes>(position);
       if (isLive(I % kRowBoxes, I / kRowBoxes))
-        unroll<(I + 1) * kParts, I * kParts>([&]<int P>() { runPiece<P>(); });
+        unroll<(I + 1) * kBoxPieces, I * kBoxPieces>(
+            [&]<int P>() { runPiece<P>(); });
     });
     storeRowSums();
   }
