@@ -2,6 +2,7 @@
 
 #include "NamedActivations.h"
 #include "Shapes.h"
+#include "Syntax.h"
 #include "moefuse/Dialect/IR/MoE.h"
 #include "moefuse/Dialect/IR/ScalarOps.h"
 
@@ -159,7 +160,7 @@ ParseResult ActivationOp::parse(OpAsmParser &parser, OperationState &result) {
   }
 
   SmallVector<Type> inputTypes;
-  if (parser.parseOptionalAttrDict(result.attributes) || parser.parseColon() ||
+  if (parseAttributes(parser, result) || parser.parseColon() ||
       parser.parseCommaSeparatedList(
           AsmParser::Delimiter::Paren,
           [&] { return parser.parseType(inputTypes.emplace_back()); }) ||

@@ -1,6 +1,7 @@
 //===- MoEOps.cpp - moe.groups, moe.grouped_linear and moe.fused ----------===//
 
 #include "Shapes.h"
+#include "Syntax.h"
 #include "moefuse/Dialect/IR/MoE.h"
 
 #include "mlir/IR/Builders.h"
@@ -28,9 +29,9 @@ ParseResult GroupsOp::parse(OpAsmParser &parser, OperationState &result) {
   OpAsmParser::UnresolvedOperand source;
   RankedTensorType type;
   SMLoc typeLoc;
-  if (parser.parseOperand(source) ||
-      parser.parseOptionalAttrDict(result.attributes) || parser.parseColon() ||
-      parser.getCurrentLocation(&typeLoc) || parser.parseType(type) ||
+  if (parser.parseOperand(source) || parseAttributes(parser, result) ||
+      parser.parseColon() || parser.getCurrentLocation(&typeLoc) ||
+      parser.parseType(type) ||
       parser.resolveOperand(source, type, result.operands))
     return failure();
   if (type.getRank() != 1 || type.getDimSize(0) <= 0)
@@ -81,10 +82,10 @@ ParseResult GroupedLinearOp::parse(OpAsmParser &parser,
 
   RankedTensorType inputType, weightType, resultType;
   SMLoc weightLoc;
-  if (parser.parseOptionalAttrDict(result.attributes) ||
-      parser.parseColonType(inputType) || parser.parseComma() ||
-      parser.getCurrentLocation(&weightLoc) || parser.parseType(weightType) ||
-      parser.parseArrow() || parser.parseType(resultType))
+  if (parseAttributes(parser, result) || parser.parseColonType(inputType) ||
+      parser.parseComma() || parser.getCurrentLocation(&weightLoc) ||
+      parser.parseType(weightType) || parser.parseArrow() ||
+      parser.parseType(resultType))
     return failure();
   result.addTypes(resultType);
 

@@ -328,3 +328,11 @@ func.func @activation_c8_signed(%x: tensor<?x8xf32>) {
   }
   return
 }
+
+// -----
+
+func.func @mistyped_attribute(%h: tensor<?x8xf32>) {
+  // expected-error @+1 {{attribute 'interleave' failed to satisfy constraint: 64-bit signless integer}}
+  %0 = moe.activation swiglu(pair %h) {interleave = "2"} : (tensor<?x8xf32>) -> tensor<?x4xf32>
+  return
+}
