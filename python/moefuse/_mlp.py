@@ -68,8 +68,10 @@ def grouped_mlp(
     operands = name_operands(x, w1, w2, group_sizes, row_scale, b1, b2)
     if torch.is_grad_enabled():
         _reject_gradients(operands)
-    # Dynamo must not trace what follows, which holds raw addresses.
-    forward = torch.compiler.disable(_forward) if torch.compiler.is_compiling() else _forward
+    forward = _forward
+    if torch.compiler.is_compiling():
+        # Dynamo must not trace code that holds raw addresses.
+        forward = torch.compiler.disable(forward)  # type: ignore[no-untyped-call]
     return forward(operands, activation, interleave)
 
 
