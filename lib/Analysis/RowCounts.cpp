@@ -31,6 +31,8 @@ static SmallVector<Value> getValuesWithEqualRows(Operation *op) {
   if (auto linear = dyn_cast<GroupedLinearOp>(op)) {
     addOperands(linear);
     values.push_back(linear.getResult());
+  } else if (auto wgrad = dyn_cast<GroupedWgradOp>(op)) {
+    addOperands(wgrad);
   } else if (auto activation = dyn_cast<ActivationOp>(op)) {
     addOperands(activation);
     for (OpResult result : op->getResults())

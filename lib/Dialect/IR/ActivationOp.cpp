@@ -23,6 +23,8 @@ static bool coversGrid(Attribute role) {
 
 static bool isPair(Attribute role) { return getRole(role) == Role::Pair; }
 
+static bool isRow(Attribute role) { return getRole(role) == Role::Row; }
+
 /// How many of the region's scalars stand for tensors with these roles.
 static size_t countScalars(ArrayRef<Attribute> roles) {
   return roles.size() + llvm::count_if(roles, isPair);
@@ -50,15 +52,17 @@ bool ActivationOp::isPerRow(OpOperand &operand) {
 
 OpOperand &ActivationOp::getGridInput() {
   ArrayAttr roles = getInputRoles();
-  return (*this)->getOpOperand(llvm::find_if(roles, coversGrid) -
-                               roles.begin());
+  const auto *role = llvm::find_if(roles, coversGrid);
+  return (*this)->getOpOperand(role == roles.end() ? 0 : role - roles.begin());
 }
 
 int64_t ActivationOp::getWidth() {
   OpOperand &input = getGridInput();
+  Role role = getInputRole(input.getOperandNumber());
+  if (role == Role::Row)
+    return 1;
   int64_t columns = cast<ShapedType>(input.get().getType()).getDimSize(1);
-  return getInputRole(input.getOperandNumber()) == Role::Pair ? columns / 2
-                                                              : columns;
+  return role == Role::Pair ? columns / 2 : columns;
 }
 
 Block::BlockArgListType ActivationOp::getInputArguments(unsigned index) {
@@ -235,8 +239,14 @@ static std::string describe(StringRef kind, size_t index, Role role) {
 }
 
 static LogicalResult verifyGrid(ActivationOp op) {
-  if (llvm::none_of(op.getInputRoles(), coversGrid))
-    return op.emitOpError("expects at least one 'each' or 'pair' input");
+  if (llvm::none_of(op.getInputRoles(), coversGrid)) {
+    if (op.getInputs().empty() || !llvm::all_of(op.getInputRoles(), isRow) ||
+        !llvm::all_of(op.getResultRoles(), isRow))
+      return op.emitOpError("expects at least one 'each' or 'pair' input, or "
+                            "only 'row' inputs and results");
+    return verifyLayout(op, describe("input", 0, Role::Row), op.getInputs()[0],
+                        "[rows]", 1, /*startsWithRows=*/true);
+  }
   OpOperand &input = op.getGridInput();
   Role role = op.getInputRole(input.getOperandNumber());
   std::string name = describe("input", input.getOperandNumber(), role);

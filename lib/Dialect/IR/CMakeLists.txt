@@ -1,6 +1,7 @@
 moefuse_library(MoEFuseIR
   ActivationOp.cpp
   Canonicalize.cpp
+  FunctionAttributes.cpp
   MoEDialect.cpp
   MoEOps.cpp
   NamedActivations.cpp

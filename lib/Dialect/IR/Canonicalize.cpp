@@ -66,15 +66,18 @@ static LogicalResult dropUnusedPorts(ActivationOp op,
   for (OpResult result : op->getResults())
     results[result.getResultNumber()] = result.use_empty();
 
+  unsigned grid = op.getGridInput().getOperandNumber();
+  bool hasOnlyRows = op.getInputRole(grid) == Role::Row;
   bool keepsGrid = false;
   for (unsigned index = 0; index < inputs.size(); ++index) {
     inputs[index] = llvm::all_of(op.getInputArguments(index),
                                  [](Value value) { return value.use_empty(); });
     Role role = op.getInputRole(index);
-    keepsGrid |= !inputs[index] && (role == Role::Each || role == Role::Pair);
+    keepsGrid |= !inputs[index] &&
+                 (hasOnlyRows || role == Role::Each || role == Role::Pair);
   }
   if (!keepsGrid)
-    inputs.reset(op.getGridInput().getOperandNumber());
+    inputs.reset(grid);
 
   // An op with no used result is dead as a whole.
   if (results.all() || (results.none() && inputs.none()))
@@ -115,6 +118,8 @@ static LogicalResult dropFullInterleave(ActivationOp op,
 static Value getGroupsOfUse(OpOperand &use) {
   if (auto linear = dyn_cast<GroupedLinearOp>(use.getOwner()))
     return linear.isPerRow(use) ? linear.getGroups() : Value();
+  if (auto wgrad = dyn_cast<GroupedWgradOp>(use.getOwner()))
+    return wgrad.isPerRow(use) ? wgrad.getGroups() : Value();
   if (auto activation = dyn_cast<ActivationOp>(use.getOwner()))
     return activation.isPerRow(use) ? activation.getGroups() : Value();
   return {};

@@ -108,6 +108,11 @@ LogicalResult GroupsType::verify(function_ref<InFlightDiagnostic()> emitError,
   return success();
 }
 
+bool moe::isPerExpert(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor && isa_and_present<PerExpertAttr>(tensor.getEncoding());
+}
+
 LogicalResult TargetAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                  StringRef arch, int64_t sharedMemory,
                                  ArrayAttr features) {

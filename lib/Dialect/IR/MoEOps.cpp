@@ -1,4 +1,4 @@
-//===- MoEOps.cpp - moe.groups, moe.grouped_linear and moe.fused ----------===//
+//===- MoEOps.cpp - The ops other than moe.activation ---------------------===//
 
 #include "Shapes.h"
 #include "Syntax.h"
@@ -11,6 +11,16 @@ using namespace mlir::moe;
 
 #define GET_OP_CLASSES
 #include "moefuse/Dialect/IR/MoEOps.cpp.inc"
+
+/// No op makes one allocation for each expert, so they come from the caller.
+static LogicalResult verifyPerExpertOperand(Operation *op, StringRef name,
+                                            Value tensor) {
+  if (!isPerExpert(tensor.getType()) || isa<BlockArgument>(tensor))
+    return success();
+  return op->emitOpError("expects a #moe.per_expert ")
+         << name << " to be a function argument, but got a result of "
+         << tensor.getDefiningOp()->getName();
+}
 
 //===----------------------------------------------------------------------===//
 // GroupsOp
@@ -164,12 +174,107 @@ LogicalResult GroupedLinearOp::verify() {
       return emitOpError("expects ")
              << name << " to have the element type of 'input', " << wanted
              << ", but got " << tensor.getType().getElementType();
-  return success();
+  return verifyPerExpertOperand(*this, "'weight'", getWeight());
 }
 
 bool GroupedLinearOp::isPerRow(OpOperand &operand) {
   return &operand == &getInputMutable() ||
          (getBiasScale() && &operand == &getBiasScaleMutable()[0]);
+}
+
+//===----------------------------------------------------------------------===//
+// GroupedWgradOp
+//===----------------------------------------------------------------------===//
+
+ParseResult GroupedWgradOp::parse(OpAsmParser &parser, OperationState &result) {
+  if (succeeded(parser.parseOptionalKeyword("transposed")))
+    result.getOrAddProperties<Properties>().transposed =
+        parser.getBuilder().getUnitAttr();
+  OpAsmParser::UnresolvedOperand gradient, input, groups, addend;
+  if (parser.parseOperand(gradient) || parser.parseComma() ||
+      parser.parseOperand(input) || parser.parseKeyword("by") ||
+      parser.parseOperand(groups))
+    return failure();
+  bool hasAddend = succeeded(parser.parseOptionalKeyword("into"));
+  if (hasAddend && parser.parseOperand(addend))
+    return failure();
+
+  RankedTensorType gradientType, inputType, resultType;
+  SMLoc resultLoc;
+  if (parseAttributes(parser, result) || parser.parseColonType(gradientType) ||
+      parser.parseComma() || parser.parseType(inputType) ||
+      parser.parseArrow() || parser.getCurrentLocation(&resultLoc) ||
+      parser.parseType(resultType))
+    return failure();
+  result.addTypes(resultType);
+
+  // The types of the groups and the addend follow from the result's.
+  if (resultType.getRank() != 3 || resultType.getDimSize(0) <= 0)
+    return parser.emitError(resultLoc, "expects the result to have rank 3 and "
+                                       "a positive, static number of experts, "
+                                       "but got ")
+           << resultType;
+  Type groupsType =
+      GroupsType::get(parser.getContext(), resultType.getDimSize(0));
+  return failure(
+      parser.resolveOperand(gradient, gradientType, result.operands) ||
+      parser.resolveOperand(input, inputType, result.operands) ||
+      parser.resolveOperand(groups, groupsType, result.operands) ||
+      (hasAddend &&
+       parser.resolveOperand(addend, resultType, result.operands)));
+}
+
+void GroupedWgradOp::print(OpAsmPrinter &printer) {
+  printer << (getTransposed() ? " transposed " : " ") << getGradient() << ", "
+          << getInput() << " by " << getGroups();
+  if (getAddend())
+    printer << " into " << getAddend();
+  printer.printOptionalAttrDict((*this)->getAttrs(), {getTransposedAttrName()});
+  printer << " : " << getGradient().getType() << ", " << getInput().getType()
+          << " -> " << getType();
+}
+
+LogicalResult GroupedWgradOp::verify() {
+  if (failed(verifyLayout(*this, "'gradient'", getGradient(), "[rows, out]", 2,
+                          /*startsWithRows=*/true)) ||
+      failed(verifyLayout(*this, "'input'", getInput(), "[rows, in]", 2,
+                          /*startsWithRows=*/true)))
+    return failure();
+
+  int64_t rows = getGradient().getType().getDimSize(0);
+  int64_t shape[] = {getGroups().getType().getCount(), getOutFeatures(),
+                     getInFeatures()};
+  if (getTransposed())
+    std::swap(shape[1], shape[2]);
+  StringRef layout =
+      getTransposed() ? "[experts, in, out]" : "[experts, out, in]";
+  if (failed(verifyShape(*this, "'input'", getInput(), "[rows, in]",
+                         {rows, getInFeatures()})) ||
+      failed(verifyShape(*this, "the result", getResult(), layout, shape)))
+    return failure();
+
+  Type wanted = getGradient().getType().getElementType();
+  if (getInput().getType().getElementType() != wanted)
+    return emitOpError("expects 'input' to have the element type of "
+                       "'gradient', ")
+           << wanted << ", but got " << getInput().getType().getElementType();
+  if (getAddend() && getAddend().getType() != getType())
+    return emitOpError("expects 'addend' to have the result's type, ")
+           << getType() << ", but got " << getAddend().getType();
+
+  if (!isPerExpert(getType()))
+    return success();
+  for (Operation *user : getResult().getUsers())
+    if (!user->hasTrait<OpTrait::ReturnLike>())
+      return emitOpError("expects a #moe.per_expert result only to be "
+                         "returned, but it is used by ")
+             << user->getName();
+  return getAddend() ? verifyPerExpertOperand(*this, "'addend'", getAddend())
+                     : success();
+}
+
+bool GroupedWgradOp::isPerRow(OpOperand &operand) {
+  return &operand == &getGradientMutable() || &operand == &getInputMutable();
 }
 
 //===----------------------------------------------------------------------===//
@@ -181,9 +286,9 @@ LogicalResult FusedOp::verify() {
   if (body.empty() || !isa<YieldOp>(body.back()))
     return emitOpError("expects its region to end in moe.yield");
   for (Operation &op : body.without_terminator())
-    if (!isa<GroupedLinearOp, ActivationOp>(op))
-      return emitOpError("expects only moe.grouped_linear and moe.activation "
-                         "in its region, but got ")
+    if (!isa<GroupedLinearOp, GroupedWgradOp, ActivationOp>(op))
+      return emitOpError("expects only moe.grouped_linear, moe.grouped_wgrad "
+                         "and moe.activation in its region, but got ")
              << op.getName();
   if (getNumResults() == 0)
     return emitOpError("expects at least one result");

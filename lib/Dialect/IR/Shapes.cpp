@@ -1,18 +1,18 @@
 //===- Shapes.cpp - Shape checks that the verifiers share -----------------===//
 
 #include "Shapes.h"
-
-#include "mlir/IR/BuiltinTypes.h"
-#include "mlir/IR/Operation.h"
+#include "moefuse/Dialect/IR/MoE.h"
 
 using namespace mlir;
 
-static LogicalResult verifyNoEncoding(Operation *op, const Twine &name,
-                                      RankedTensorType type) {
-  if (!type.getEncoding())
+static LogicalResult verifyEncoding(Operation *op, const Twine &name,
+                                    RankedTensorType type) {
+  bool isWeight = type.getRank() == 3;
+  if (!type.getEncoding() || (isWeight && moe::isPerExpert(type)))
     return success();
   return op->emitOpError("expects ")
-         << name << " to have no encoding, but got " << type;
+         << name << " to have no encoding"
+         << (isWeight ? " or #moe.per_expert" : "") << ", but got " << type;
 }
 
 LogicalResult moe::verifyLayout(Operation *op, const Twine &name, Value tensor,
@@ -29,14 +29,14 @@ LogicalResult moe::verifyLayout(Operation *op, const Twine &name, Value tensor,
            << name << " to be " << layout << " with positive, static extents"
            << (startsWithRows ? " apart from the rows" : "") << ", but got "
            << type;
-  return verifyNoEncoding(op, name, type);
+  return verifyEncoding(op, name, type);
 }
 
 LogicalResult moe::verifyShape(Operation *op, const Twine &name, Value tensor,
                                StringRef layout, ArrayRef<int64_t> shape) {
   auto type = cast<RankedTensorType>(tensor.getType());
   if (type.getShape() == shape)
-    return verifyNoEncoding(op, name, type);
+    return verifyEncoding(op, name, type);
   return op->emitOpError("expects ")
          << name << " to be " << layout << ", that is "
          << RankedTensorType::get(shape, type.getElementType()) << ", but got "

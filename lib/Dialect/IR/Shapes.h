@@ -7,13 +7,15 @@
 
 namespace mlir::moe {
 
-/// Checks that a tensor has rank `rank` and no encoding, and that its extents
+// Both checks refuse encodings, apart from #moe.per_expert at rank 3.
+
+/// Checks that a tensor has rank `rank`, and that its extents
 /// are positive constants, apart from the first if that counts rows. `name` and
 /// `layout`, such as "[rows, in]", go into the error.
 LogicalResult verifyLayout(Operation *op, const Twine &name, Value tensor,
                            StringRef layout, int64_t rank, bool startsWithRows);
 
-/// Checks that a tensor has exactly this shape, and no encoding.
+/// Checks that a tensor has exactly this shape.
 LogicalResult verifyShape(Operation *op, const Twine &name, Value tensor,
                           StringRef layout, ArrayRef<int64_t> shape);
 

@@ -23,4 +23,11 @@
 #define GET_OP_CLASSES
 #include "moefuse/Dialect/IR/MoEOps.h.inc"
 
+namespace mlir::moe {
+
+/// Whether `type` is a tensor with the encoding #moe.per_expert.
+bool isPerExpert(Type type);
+
+} // namespace mlir::moe
+
 #endif // MOEFUSE_DIALECT_IR_MOE_H

@@ -69,6 +69,7 @@ def MoE_GroupedLinearOp
     - (C4) `bias` is `[experts, out]`.
     - (C5) `bias_scale` is `[rows]`, and comes with a `bias`.
     - (C6) `input`, `weight`, `bias` and the result have one element type.
+    - (C7) Only `weight` may be `#moe.per_expert`, if it is a function argument.
   }];
   let arguments = (ins MoE_FloatTensor:$input, MoE_FloatTensor:$weight,
                        MoE_GroupsType:$groups, Optional<MoE_FloatTensor>:$bias,
@@ -79,6 +80,52 @@ def MoE_GroupedLinearOp
   let extraClassDeclaration = [{
     int64_t getInFeatures() { return getInput().getType().getDimSize(1); }
     int64_t getOutFeatures() { return getType().getDimSize(1); }
+
+    /// Whether the operand is a tensor whose first extent is the row count.
+    bool isPerRow(::mlir::OpOperand &operand);
+  }];
+}
+
+def MoE_GroupedWgradOp : MoE_Op<"grouped_wgrad", [Pure]> {
+  let summary = "Computes the gradient of each expert's weight";
+  let description = [{
+    For group `e`, summing over its rows `r`:
+
+    ```
+    result[e] = addend[e] + Σ gradient[r]ᵀ · input[r]
+    ```
+
+    The sum is formed in f32 and rounded once to the result's element type, which
+    is free of the operands'. It is zero for an empty group. The addend is added
+    to the rounded sum, in place if the caller passes one buffer as both that
+    argument and the result.
+
+    ```mlir
+    %dw = moe.grouped_wgrad %dy, %x by %groups
+        : tensor<?x512xbf16>, tensor<?x256xbf16> -> tensor<4x512x256xbf16>
+    %sum = moe.grouped_wgrad transposed %dy, %x by %groups into %main
+        : tensor<?x512xbf16>, tensor<?x256xbf16> -> tensor<4x256x512xf32>
+    ```
+
+    Constraints:
+
+    - (C1) `gradient` is `[rows, out]`.
+    - (C2) `input` is `[rows, in]`.
+    - (C3) The result is `[experts, out, in]`, or `[experts, in, out]` when
+      `transposed`, with one expert for each group.
+    - (C4) `gradient` and `input` have one element type.
+    - (C5) `addend` has the result's type.
+    - (C6) A `#moe.per_expert` result is only returned, and its `addend` is a
+      function argument.
+  }];
+  let arguments = (ins MoE_FloatTensor:$gradient, MoE_FloatTensor:$input,
+                       MoE_GroupsType:$groups,
+                       Optional<MoE_FloatTensor>:$addend, UnitAttr:$transposed);
+  let results = (outs MoE_FloatTensor:$result);
+  let hasCustomAssemblyFormat = 1;
+  let extraClassDeclaration = [{
+    int64_t getInFeatures() { return getInput().getType().getDimSize(1); }
+    int64_t getOutFeatures() { return getGradient().getType().getDimSize(1); }
 
     /// Whether the operand is a tensor whose first extent is the row count.
     bool isPerRow(::mlir::OpOperand &operand);
@@ -104,7 +151,7 @@ def MoE_ActivationOp : MoE_Op<"activation", [
     | `group` | `[experts]` | the group's value | |
 
     Inputs are widened to f32. Sums are formed in f32, and every result is
-    rounded once.
+    rounded once. If all inputs and results are `row`, the width is 1.
 
     In a pair the gate is the first half. With `interleave n`, gate and up
     alternate in blocks of `n` columns, gate first.
@@ -142,7 +189,8 @@ def MoE_ActivationOp : MoE_Op<"activation", [
     Constraints:
 
     - (C1) There is one role for each input and result, and at least one result.
-    - (C2) At least one input is `each` or `pair`. The first sets the grid.
+    - (C2) At least one input is `each` or `pair`, and the first sets the grid;
+      or else all inputs and results are `row`.
     - (C3) Every input and result has the shape that the table gives its role.
     - (C4) The `group` role needs groups.
     - (C5) `interleave` needs a pair, and is a positive divisor of the width.
@@ -168,7 +216,8 @@ def MoE_ActivationOp : MoE_Op<"activation", [
     /// Whether the operand is a tensor whose first extent is the row count.
     bool isPerRow(::mlir::OpOperand &operand);
 
-    /// The first `each` or `pair` input, whose shape sets the grid.
+    /// The input whose shape sets the grid: the first `each` or `pair`, or else
+    /// the first of all, a `row`.
     ::mlir::OpOperand &getGridInput();
 
     /// The number of columns of the grid.
@@ -201,7 +250,8 @@ def MoE_FusedOp : MoE_Op<"fused", [RecursiveMemoryEffects,
 
     Constraints:
 
-    - (C1) The region holds only `moe.grouped_linear` and `moe.activation`.
+    - (C1) The region holds only `moe.grouped_linear`, `moe.grouped_wgrad` and
+      `moe.activation`.
     - (C2) It yields the results' types, and there is at least one result.
   }];
   let arguments = (ins StrAttr:$backend);

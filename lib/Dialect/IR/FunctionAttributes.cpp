@@ -1,0 +1,114 @@
+//===- FunctionAttributes.cpp - Attributes of arguments and results -------===//
+
+#include "moefuse/Dialect/IR/MoE.h"
+
+#include "mlir/Interfaces/FunctionInterfaces.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+
+namespace {
+
+/// An argument or a result of a function.
+struct Port {
+  FunctionOpInterface function;
+  bool isArgument;
+  unsigned index;
+
+  StringRef getKind() const { return isArgument ? "argument" : "result"; }
+
+  Attribute getAttr(unsigned position, StringRef name) {
+    return isArgument ? function.getArgAttr(position, name)
+                      : function.getResultAttr(position, name);
+  }
+
+  InFlightDiagnostic expects(NamedAttribute attribute) {
+    return function.emitOpError("expects ")
+           << attribute.getName().getValue() << " on " << getKind() << " #"
+           << index << " to ";
+  }
+};
+
+} // namespace
+
+static LogicalResult verifyName(Port port, NamedAttribute attribute) {
+  auto name = dyn_cast<StringAttr>(attribute.getValue());
+  if (!name || name.empty())
+    return port.expects(attribute)
+           << "be a string that is not empty, but got " << attribute.getValue();
+  for (unsigned earlier = 0; earlier < port.index; ++earlier)
+    if (port.getAttr(earlier, MoEDialect::nameAttrName) == name)
+      return port.expects(attribute) << "be unique, but " << port.getKind()
+                                     << " #" << earlier << " is also " << name;
+  return success();
+}
+
+static LogicalResult verifyFlag(Port port, NamedAttribute attribute) {
+  if (isa<UnitAttr>(attribute.getValue()))
+    return success();
+  return port.expects(attribute)
+         << "have no value, but got " << attribute.getValue();
+}
+
+static bool isFloat(Type type) {
+  return isa<BFloat16Type, Float16Type, Float32Type>(type);
+}
+
+/// Checks one of the attributes that say how an argument's gradient is made.
+static LogicalResult verifyGradientOption(Port port, NamedAttribute attribute) {
+  if (port.getAttr(port.index, MoEDialect::frozenAttrName))
+    return port.expects(attribute) << "have a gradient to act on, but the "
+                                      "argument is also moe.frozen";
+  Type type = port.function.getArgumentTypes()[port.index];
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  int64_t rank =
+      tensor && isFloat(tensor.getElementType()) ? tensor.getRank() : 0;
+  bool mayBeBias = attribute.getName() == MoEDialect::gradDelayedAttrName;
+  if (rank != 3 && !(mayBeBias && rank == 2))
+    return port.expects(attribute)
+           << "stand on a weight (a float tensor of rank 3)"
+           << (mayBeBias ? " or a bias (rank 2)" : "") << ", but got " << type;
+
+  if (attribute.getName() != MoEDialect::gradTypeAttrName)
+    return verifyFlag(port, attribute);
+  auto element = dyn_cast<TypeAttr>(attribute.getValue());
+  if (!element || !isFloat(element.getValue()))
+    return port.expects(attribute)
+           << "be bf16, f16 or f32, but got " << attribute.getValue();
+  return success();
+}
+
+static LogicalResult verifyPortAttribute(Operation *op, bool isArgument,
+                                         unsigned index,
+                                         NamedAttribute attribute) {
+  StringRef name = attribute.getName();
+  Port port{dyn_cast<FunctionOpInterface>(op), isArgument, index};
+  if (!port.function)
+    return op->emitOpError("has ") << name << ", but is not a function";
+  if (name == MoEDialect::nameAttrName)
+    return verifyName(port, attribute);
+  if (name == MoEDialect::frozenAttrName)
+    return verifyFlag(port, attribute);
+  if (isArgument && (name == MoEDialect::gradTypeAttrName ||
+                     name == MoEDialect::gradAccumulateAttrName ||
+                     name == MoEDialect::gradDelayedAttrName))
+    return verifyGradientOption(port, attribute);
+  return op->emitOpError("has ")
+         << name << " on " << port.getKind() << " #" << index
+         << ", but expects one of moe.name, moe.frozen"
+         << (isArgument
+                 ? ", moe.grad_type, moe.grad_accumulate, moe.grad_delayed"
+                 : "");
+}
+
+LogicalResult MoEDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                   unsigned index,
+                                                   NamedAttribute attribute) {
+  return verifyPortAttribute(op, /*isArgument=*/true, index, attribute);
+}
+
+LogicalResult
+MoEDialect::verifyRegionResultAttribute(Operation *op, unsigned, unsigned index,
+                                        NamedAttribute attribute) {
+  return verifyPortAttribute(op, /*isArgument=*/false, index, attribute);
+}
