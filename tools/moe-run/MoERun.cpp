@@ -219,7 +219,7 @@ extern "C" int moefuse_private_run_main(int argc, char **argv) {
     return EXIT_SUCCESS;
   std::string message = toString(std::move(error));
   // The compiler's diagnostics bring their own location and label.
-  if (!StringRef(message).contains(" error: "))
+  if (!StringRef(message).split('\n').first.contains(" error: "))
     llvm::WithColor::error(llvm::errs(), "moe-run");
   llvm::errs() << message << "\n";
   return EXIT_FAILURE;
