@@ -13,6 +13,7 @@ static constexpr int64_t kRowBytes = kBoxExtent * 2;
 /// Two 16-row output buffers for each of 8 warps, then the barriers.
 static constexpr int64_t kFixedSharedBytes = 2 * 16 * 8 * kRowBytes + 512;
 static constexpr int64_t kMinStages = 3, kMaxStages = 8;
+static constexpr int64_t kMaxPingPongDepth = 1024;
 
 int64_t moefuse::countSlots(const std::vector<Port> &ports) {
   int64_t slots = 0;
@@ -91,13 +92,22 @@ const std::vector<Tiling> &moefuse::getTilings() {
 }
 
 Tiling moefuse::chooseTiling(const KernelSpec &spec, int64_t sharedMemory) {
-  Tiling wide{128, 256, false, 2}, pingPong{128, 128, true, 2};
-  TilePlan plan(spec, wide, sharedMemory);
-  bool prefersPingPong = spec.width * plan.planes <= pingPong.columns ||
-                         (plan.stagedInputs > 0 && spec.depth <= 4096);
-  if (prefersPingPong && !findTilingViolation(spec, pingPong, sharedMemory))
-    return pingPong;
-  return wide;
+  // The widest tile moves the fewest bytes for its work, and on a card at its
+  // power limit that is what counts.
+  Tiling tiling{128, 256, false, 2};
+  const TilePlan plan(spec, tiling, sharedMemory);
+
+  // An epilogue that reads matrices cannot be deferred. Beside a short mainloop
+  // it is worth hiding, even at the price of a narrower tile.
+  const Tiling pingPong{128, 128, true, 2};
+  if (plan.stagedInputs > 0 && spec.depth <= kMaxPingPongDepth &&
+      !findTilingViolation(spec, pingPong, sharedMemory))
+    tiling = pingPong;
+
+  // A group's odd tile pairs with the one beside it, so there must be one.
+  if (TilePlan(spec, tiling, sharedMemory).columnTiles == 1)
+    tiling.cluster = 1;
+  return tiling;
 }
 
 KernelSpec::Scratch KernelSpec::getScratch() const {

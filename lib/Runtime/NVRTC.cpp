@@ -4,6 +4,7 @@
 
 #include "moefuse/Runtime/Host.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <dlfcn.h>
 #include <filesystem>
@@ -137,7 +138,8 @@ Status rt::compileCubin(const std::string &source, const std::string &arch,
         size > 0) {
       cubin.log.resize(size);
       compiler.nvrtcGetProgramLog(program, cubin.log.data());
-      cubin.log.pop_back();
+      cubin.log.erase(std::remove(cubin.log.begin(), cubin.log.end(), '\0'),
+                      cubin.log.end());
     }
     if (result == NVRTC_SUCCESS)
       result = compiler.nvrtcGetCUBINSize(program, &size);

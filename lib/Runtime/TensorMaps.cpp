@@ -32,8 +32,7 @@ static Status encode(char *data, DataType type,
       reinterpret_cast<const cuuint64_t *>(extents.data()),
       reinterpret_cast<const cuuint64_t *>(strides.data()), box, steps,
       CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-      (CUtensorMapL2promotion)(getenv("KNOB_L2") ? atoi(getenv("KNOB_L2")) : 3),
-      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return MOEFUSE_RT_OK;
 }
 

@@ -22,9 +22,8 @@ class Consumer {
   using B = Block<Spec>;
   static constexpr int kRowBoxes = B::kGroupRowBoxes;
   static constexpr bool kHasNarrowTiles = Spec::kWideTiles < Spec::kColumnTiles;
-  static constexpr bool kDefers = KNOB_DEFER && Shape::kCanDefer &&
-                                  !Spec::kPingPong &&
-                                  kRowBoxes * B::kColumnBoxes <= 4;
+  static constexpr bool kDefers =
+      Shape::kCanDefer && !Spec::kPingPong && kRowBoxes * B::kColumnBoxes <= 4;
 
 public:
   template <typename Params>

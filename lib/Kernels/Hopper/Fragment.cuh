@@ -3,7 +3,6 @@
 #ifndef MOEFUSE_KERNELS_HOPPER_FRAGMENT_CUH
 #define MOEFUSE_KERNELS_HOPPER_FRAGMENT_CUH
 
-#include "Hopper/Knobs.cuh"
 #include "Hopper/TMA.cuh"
 
 namespace moefuse::device {
@@ -167,7 +166,7 @@ public:
       if constexpr (Accumulate)
         addBox(map, at, buffer);
       else
-        storeBox(map, at, buffer, KNOB_STORE);
+        storeBox(map, at, buffer);
     }
     buffer ^= toggle;
   }

@@ -106,7 +106,7 @@ private:
           const int column = Shape::template getColumn<S>(tile, chunk);
           for (int box = 0; box < rowBoxes; ++box)
             loadBox(stage + (kFirstBox + box) * kBoxBytes, params.slots[S].map,
-                    tile.rows.at(box * kBox, column), full, KNOB_STAGED);
+                    tile.rows.at(box * kBox, column), full);
         }
       });
     });

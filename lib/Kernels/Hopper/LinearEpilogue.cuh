@@ -117,8 +117,7 @@ public:
   }
 
   /// The same work in slices, which are run in order.
-  static constexpr int kSlices =
-      least(least(kPieces, Shape::kSteps), KNOB_SLICES);
+  static constexpr int kSlices = least(kPieces, Shape::kSteps);
 
   template <int Slice>
   __forceinline__ void runSlice() {

@@ -61,17 +61,16 @@ private:
     const int steps = Shape::countSteps(tile);
     // Ask for the next tile just in time. One drawn earlier would start out of
     // step with its neighbours, and find their operands gone from L2.
-    const int requestStep = steps - KNOB_LEAD;
+    const int requestStep = steps - Spec::kStages;
     if (requestStep <= 0)
       queue.request();
 #pragma unroll 1
     for (int step = 0; step < steps;) {
       fillStage(rowBoxes + columnBoxes, [&](u32 stage, Barrier full) {
         loadBoxes<Rank, B::kColumnBoxes, SharesB>(
-            stage + B::kRowBoxes * kBoxBytes, columnBoxes, full, locateB, step,
-            KNOB_B);
+            stage + B::kRowBoxes * kBoxBytes, columnBoxes, full, locateB, step);
         loadBoxes<Rank, B::kRowBoxes, SharesA>(stage, rowBoxes, full, locateA,
-                                               step, KNOB_A);
+                                               step);
       });
       if (++step == requestStep)
         queue.request();
@@ -81,14 +80,13 @@ private:
   /// Of boxes that both blocks want, each fetches every other one for both.
   template <int Rank, int MaxBoxes, bool IsShared, typename Locate>
   static __forceinline__ void loadBoxes(u32 destination, int boxes,
-                                        Barrier full, Locate locate, int step,
-                                        Eviction eviction) {
+                                        Barrier full, Locate locate, int step) {
     unroll<MaxBoxes>([&]<int Box>() {
       if ((IsShared && Box % 2 != Rank) || Box >= boxes)
         return;
       const BoxSource source = locate(Box, step * kBox);
-      (IsShared ? multicastBox : loadBox)(
-          destination + Box * kBoxBytes, source.map, source.at, full, eviction);
+      (IsShared ? multicastBox : loadBox)(destination + Box * kBoxBytes,
+                                          source.map, source.at, full);
     });
   }
 

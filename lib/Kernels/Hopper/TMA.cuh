@@ -57,50 +57,38 @@ __forceinline__ ExpertMatrix findExpert(const ExpertTable<Size> &table,
           int(offset / kCoarseStride)};
 }
 
-/// L2 eviction priorities, encoded as `createpolicy` would.
-enum class Eviction : u64 {
-  Normal = 0x1000000000000000,
-  First = 0x12F0000000000000,
-  Last = 0x14F0000000000000
-};
-
 __forceinline__ void prefetch(const TensorMap &map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
 __forceinline__ void loadBox(u32 destination, const TensorMap &map,
-                             Coordinates at, Barrier barrier,
-                             Eviction eviction = Eviction::Normal) {
+                             Coordinates at, Barrier barrier) {
   asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global"
-               ".mbarrier::complete_tx::bytes.L2::cache_hint"
-               " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(destination),
+               ".mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(destination),
                "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w),
-               "r"(barrier.address), "l"(u64(eviction))
+               "r"(barrier.address)
                : "memory");
 }
 
 /// Loads into both blocks of the cluster, and signals both barriers.
 __forceinline__ void multicastBox(u32 destination, const TensorMap &map,
-                                  Coordinates at, Barrier barrier,
-                                  Eviction eviction = Eviction::Normal) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global"
-      ".mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
-      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7, %8;" ::"r"(destination),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w),
-      "r"(barrier.address), "h"(u16(0b11)), "l"(u64(eviction))
-      : "memory");
+                                  Coordinates at, Barrier barrier) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global"
+               ".mbarrier::complete_tx::bytes.multicast::cluster"
+               " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(destination),
+               "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w),
+               "r"(barrier.address), "h"(u16(0b11))
+               : "memory");
 }
 
-__forceinline__ void storeBox(const TensorMap &map, Coordinates at, u32 source,
-                              Eviction eviction = Eviction::Normal) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint"
-      " [%0, {%1, %2, %3, %4}], [%5], %6;"
-      "cp.async.bulk.commit_group;" ::"l"(&map),
-      "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(source),
-      "l"(u64(eviction))
-      : "memory");
+__forceinline__ void storeBox(const TensorMap &map, Coordinates at,
+                              u32 source) {
+  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group"
+               " [%0, {%1, %2, %3, %4}], [%5];"
+               "cp.async.bulk.commit_group;" ::"l"(&map),
+               "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(source)
+               : "memory");
 }
 
 /// Adds a box to memory, in the map's element type.

@@ -25,7 +25,7 @@ namespace moefuse::device {
 /// The order within one group's result.
 template <typename Spec>
 struct MatrixOrder {
-  static constexpr int kMaxBandHeight = KNOB_BAND;
+  static constexpr int kMaxBandHeight = 24;
   static constexpr u32 kStrips = divideCeil(Spec::kColumnTiles, Spec::kCluster);
 
   static constexpr u32 countNumbers(int rows) {
@@ -46,10 +46,7 @@ struct MatrixOrder {
     const int row = top + number % height;
     const int column = number / height * Spec::kCluster;
 
-    // A tile that is at most half full would only hold a full partner back.
-    const int fullTiles =
-        (rows + Spec::kTileRows / KNOB_HALF - 1) / Spec::kTileRows;
-    tile.sharesB = Spec::kCluster > 1 && (row | 1) < fullTiles;
+    tile.sharesB = Spec::kCluster > 1 && (row | 1) < rowTiles;
     tile.row = tile.sharesB ? row - row % 2 + rank : row;
     tile.column = column + (tile.sharesB ? row % 2 : rank);
     return !tile.sharesB || tile.column < Spec::kColumnTiles;

@@ -74,17 +74,14 @@ public:
   template <typename Order>
   __forceinline__ void deal(Order order, u32 *counter) {
     Tile tile;
-    u32 requestParity = 1, fixed = blockIdx.x / Spec::kCluster;
+    u32 requestParity = 1;
     do {
       B::tileRequest().wait(requestParity);
       requestParity ^= 1;
       u32 number;
-      do {
-        number = KNOB_STATIC
-                     ? fixed
-                     : makeUniform(getLane() == 0 ? atomicAdd(counter, 1) : 0);
-        fixed += gridDim.x / Spec::kCluster;
-      } while (!order.find(number, getLane() % Spec::kCluster, tile));
+      do
+        number = makeUniform(getLane() == 0 ? atomicAdd(counter, 1) : 0);
+      while (!order.find(number, getLane() % Spec::kCluster, tile));
       push(tile);
     } while (tile.exists());
     if constexpr (Spec::kPingPong)

@@ -36,26 +36,24 @@ struct Operand {
 };
 
 // PTX names every accumulator, 32 for each box of columns.
-#define MOEFUSE_NAMES_1                                                        \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, "                              \
-  "%11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, "                    \
+// clang-format off
+#define MOEFUSE_NAMES_1 \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, " \
+  "%11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, " \
   "%22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define MOEFUSE_NAMES_2                                                        \
-  MOEFUSE_NAMES_1 ", "                                                         \
-                  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, "    \
-                  "%43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, "    \
-                  "%54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define MOEFUSE_NAMES_3                                                        \
-  MOEFUSE_NAMES_2 ", "                                                         \
-                  "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, "    \
-                  "%75, %76, %77, %78, %79, %80, %81, %82, %83, %84, %85, "    \
-                  "%86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define MOEFUSE_NAMES_4                                                        \
-  MOEFUSE_NAMES_3                                                              \
-      ", "                                                                     \
-      "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, "         \
-      "%107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, "     \
-      "%118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define MOEFUSE_NAMES_2 MOEFUSE_NAMES_1 ", " \
+  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, " \
+  "%43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, " \
+  "%54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define MOEFUSE_NAMES_3 MOEFUSE_NAMES_2 ", " \
+  "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, " \
+  "%75, %76, %77, %78, %79, %80, %81, %82, %83, %84, %85, " \
+  "%86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define MOEFUSE_NAMES_4 MOEFUSE_NAMES_3 ", " \
+  "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, " \
+  "%107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, " \
+  "%118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+// clang-format on
 #define MOEFUSE_EIGHT(b, i)                                                    \
   "+f"(d[b][i]), "+f"(d[b][(i) + 1]), "+f"(d[b][(i) + 2]),                     \
       "+f"(d[b][(i) + 3]), "+f"(d[b][(i) + 4]), "+f"(d[b][(i) + 5]),           \
@@ -76,10 +74,11 @@ struct Operand {
                : "l"(a), "l"(b), "r"(int(accumulate)),                         \
                  "n"(int(A == Major::MN)), "n"(int(B == Major::MN)))
 #define MOEFUSE_MMA(boxes, ...)                                                \
-  if constexpr (Boxes == (boxes) && T == BF16)                                 \
+  if constexpr (Boxes == (boxes) && T == BF16) {                               \
     MOEFUSE_TYPED_MMA(boxes, "bf16.bf16", __VA_ARGS__);                        \
-  else if constexpr (Boxes == (boxes))                                         \
-  MOEFUSE_TYPED_MMA(boxes, "f16.f16", __VA_ARGS__)
+  } else if constexpr (Boxes == (boxes)) {                                     \
+    MOEFUSE_TYPED_MMA(boxes, "f16.f16", __VA_ARGS__);                          \
+  }
 
 /// The accumulators that one thread holds of a 64 by 64 box. For lane l of warp
 /// w, value i is at row 16w + l/4 + 8(i/2 % 2), column 8(i/4) + 2(l%4) + i%2.
@@ -87,12 +86,12 @@ using BoxSums = float[32];
 
 /// Starts d = a·b, or d += a·b, on 64 rows and the first `Boxes` boxes of d.
 template <Type T, Major A, Major B, int Boxes>
-__forceinline__ void startMMA(BoxSums *d, u64 a, u64 b, bool accumulate) {
-  MOEFUSE_MMA(1, "m64n64k16", "%34", "%32, %33, p, 1, 1, %35, %36");
-  MOEFUSE_MMA(2, "m64n128k16", "%66", "%64, %65, p, 1, 1, %67, %68");
-  MOEFUSE_MMA(3, "m64n192k16", "%98", "%96, %97, p, 1, 1, %99, %100");
-  MOEFUSE_MMA(4, "m64n256k16", "%130", "%128, %129, p, 1, 1, %131, %132");
-}
+__forceinline__ void startMMA(BoxSums *d, u64 a, u64 b, bool accumulate){
+    MOEFUSE_MMA(1, "m64n64k16", "%34", "%32, %33, p, 1, 1, %35, %36")
+        MOEFUSE_MMA(2, "m64n128k16", "%66", "%64, %65, p, 1, 1, %67, %68")
+            MOEFUSE_MMA(3, "m64n192k16", "%98", "%96, %97, p, 1, 1, %99, %100")
+                MOEFUSE_MMA(4, "m64n256k16", "%130",
+                            "%128, %129, p, 1, 1, %131, %132")}
 
 __forceinline__ void beginMMABatch() {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");

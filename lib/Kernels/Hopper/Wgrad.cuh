@@ -51,18 +51,18 @@ public:
   template <int Rows, int Columns>
   __forceinline__ void capture(const TileSums<Spec> &sums) {
     unroll<B::kGroupRowBoxes * B::kColumnBoxes>([&]<int I>() {
-      constexpr int R = I / B::kColumnBoxes, C = I % B::kColumnBoxes;
-      if constexpr (R >= Rows || C >= Columns) {
-        results[R][C] = {};
+      constexpr int kRow = I / B::kColumnBoxes, kColumn = I % B::kColumnBoxes;
+      if constexpr (kRow >= Rows || kColumn >= Columns) {
+        results[kRow][kColumn] = {};
       } else if constexpr (kIsWide) {
-        write(WideFragment{sums[R][C]}, R, C * kBox);
-        write(WideFragment{sums[R][C] + Fragment::kWords}, R,
-              C * kBox + WideFragment::kColumns);
+        write(WideFragment{sums[kRow][kColumn]}, kRow, kColumn * kBox);
+        write(WideFragment{sums[kRow][kColumn] + Fragment::kWords}, kRow,
+              kColumn * kBox + WideFragment::kColumns);
       } else {
 #pragma unroll
         for (int i = 0; i < Fragment::kWords; ++i)
-          results[R][C].words[i] =
-              pack<Spec::kResultType>(sums[R][C][2 * i], sums[R][C][2 * i + 1]);
+          results[kRow][kColumn].words[i] = pack<Spec::kResultType>(
+              sums[kRow][kColumn][2 * i], sums[kRow][kColumn][2 * i + 1]);
       }
     });
   }
