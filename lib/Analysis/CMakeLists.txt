@@ -1,1 +1,5 @@
-moefuse_library(MoEFuseAnalysis Logistic.cpp RowCounts.cpp LINK MoEFuseIR)
+moefuse_library(MoEFuseAnalysis
+  BiasGradient.cpp
+  Logistic.cpp
+  RowCounts.cpp
+  LINK MoEFuseIR)

@@ -14,9 +14,14 @@ static json::Array describeParameters(ArrayRef<Parameter> parameters) {
     json::Array shape(parameter.shape);
     if (parameter.rowsOf)
       shape.front() = json::Object{{"rows_of", *parameter.rowsOf}};
-    list.push_back(json::Object{{"name", parameter.name},
-                                {"dtype", getName(parameter.type)},
-                                {"shape", std::move(shape)}});
+    json::Object fields{{"name", parameter.name},
+                        {"dtype", getName(parameter.type)},
+                        {"shape", std::move(shape)}};
+    if (parameter.isPerExpert)
+      fields["per_expert"] = true;
+    if (parameter.addend)
+      fields["addend"] = *parameter.addend;
+    list.push_back(std::move(fields));
   }
   return list;
 }

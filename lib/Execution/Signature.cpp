@@ -33,12 +33,15 @@ std::string moe::formatShape(ArrayRef<int64_t> shape) {
 // Reading a signature
 //===----------------------------------------------------------------------===//
 
-static Parameter getParameter(Value value, const Twine &name,
-                              const RowCounts &rowCounts) {
+/// A `moe.name` attribute overrides `name`.
+static Parameter getParameter(Value value, Attribute nameAttr,
+                              const Twine &name, const RowCounts &rowCounts) {
   RankedTensorType type = getStorageType(value.getType());
-  Parameter parameter{name.str(), *getDataType(type.getElementType()),
-                      llvm::to_vector(type.getShape()), std::nullopt,
-                      isa<GroupsType>(value.getType())};
+  auto given = dyn_cast_if_present<StringAttr>(nameAttr);
+  Parameter parameter{
+      given ? given.str() : name.str(), *getDataType(type.getElementType()),
+      llvm::to_vector(type.getShape()), std::nullopt,
+      isa<GroupsType>(value.getType()), isPerExpert(type)};
   if (type.hasStaticShape())
     return parameter;
   RowCount rows = *rowCounts.lookup(value);
@@ -61,7 +64,7 @@ FailureOr<Signature> Signature::get(FunctionOpInterface function) {
     unsigned number = argument.getArgNumber();
     auto named = dyn_cast<NameLoc>(argument.getLoc());
     signature.parameters.push_back(getParameter(
-        argument,
+        argument, function.getArgAttr(number, MoEDialect::nameAttrName),
         named ? named.getName().str() : "arg" + std::to_string(number),
         *rowCounts));
     std::optional<RowCount> rows = rowCounts->lookup(argument);
@@ -70,9 +73,14 @@ FailureOr<Signature> Signature::get(FunctionOpInterface function) {
           {number, rows->constant,
            rows->constant ? 0 : rows->argument.getArgNumber()});
   }
-  for (OpOperand &result : function.front().getTerminator()->getOpOperands())
+  for (OpOperand &result : function.front().getTerminator()->getOpOperands()) {
+    unsigned number = result.getOperandNumber();
     signature.parameters.push_back(getParameter(
-        result.get(), "result" + Twine(result.getOperandNumber()), *rowCounts));
+        result.get(), function.getResultAttr(number, MoEDialect::nameAttrName),
+        "result" + Twine(number), *rowCounts));
+    if (BlockArgument addend = findInPlaceAddend(result.get()))
+      signature.parameters.back().addend = addend.getArgNumber();
+  }
   return signature;
 }
 
@@ -105,26 +113,60 @@ static Error checkSizes(const Signature &signature,
                          formatShape({sizes, rank}));
 }
 
-static Error checkMemory(const Parameter &parameter,
-                         const moefuse_rt_tensor &tensor, bool isResult) {
-  size_t rank = parameter.shape.size();
-  if (std::count(tensor.sizes, tensor.sizes + rank, 0))
-    return Error::success();
+static bool isEmpty(const Parameter &parameter,
+                    const moefuse_rt_tensor &tensor) {
+  return llvm::is_contained(ArrayRef(tensor.sizes, parameter.shape.size()), 0);
+}
+
+/// The address of the whole tensor, or of each expert's matrix.
+static ArrayRef<void *> getAddresses(const Parameter &parameter,
+                                     const moefuse_rt_tensor &tensor) {
+  if (!parameter.isPerExpert)
+    return tensor.data;
+  return {static_cast<void *const *>(tensor.data),
+          static_cast<size_t>(tensor.sizes[0])};
+}
+
+static Error checkAddresses(const Parameter &parameter,
+                            const moefuse_rt_tensor &tensor) {
+  auto isBad = [](void *address, uintptr_t alignment) {
+    return !address || (reinterpret_cast<uintptr_t>(address) & (alignment - 1));
+  };
+  auto refuse = [&](const Twine &part, void *address, uintptr_t alignment) {
+    return invalidArgument("{0}'{1}' must have a non-null address that is a "
+                           "multiple of {2}, but has {3:x}",
+                           part.str(), parameter.name, alignment,
+                           reinterpret_cast<uintptr_t>(address));
+  };
+  if (parameter.isPerExpert && isBad(tensor.data, alignof(void *)))
+    return refuse("the table of ", tensor.data, alignof(void *));
 
   int64_t width = moefuse::getByteWidth(parameter.type);
-  if (!tensor.data || reinterpret_cast<uintptr_t>(tensor.data) % width)
-    return invalidArgument("'{0}' must have a non-null address that is a "
-                           "multiple of {1}, but has {2:x}",
-                           parameter.name, width,
-                           reinterpret_cast<uintptr_t>(tensor.data));
+  ArrayRef<void *> addresses = getAddresses(parameter, tensor);
+  for (size_t expert = 0; expert < addresses.size(); ++expert)
+    if (isBad(addresses[expert], width))
+      return refuse(parameter.isPerExpert
+                        ? "expert " + std::to_string(expert) + " of "
+                        : "",
+                    addresses[expert], width);
+  return Error::success();
+}
 
+static Error checkMemory(const Parameter &parameter,
+                         const moefuse_rt_tensor &tensor, bool isResult) {
+  if (isEmpty(parameter, tensor))
+    return Error::success();
+  if (Error error = checkAddresses(parameter, tensor))
+    return error;
+
+  size_t rank = parameter.shape.size();
   auto refuse = [&](const char *wanted) {
     return invalidArgument(
         "'{0}' must have {1}, but has shape {2} and strides {3}",
         parameter.name, wanted, formatShape({tensor.sizes, rank}),
         formatShape({tensor.strides, rank}));
   };
-  for (size_t dim = 0; dim < rank; ++dim) {
+  for (size_t dim = parameter.isPerExpert; dim < rank; ++dim) {
     int64_t stride = tensor.strides[dim];
     if (tensor.sizes[dim] == 1)
       continue;
@@ -136,6 +178,37 @@ static Error checkMemory(const Parameter &parameter,
       return refuse("no negative stride");
     if (isResult && dim < rank - 1 && stride < tensor.sizes[rank - 1])
       return refuse("rows that do not overlap");
+  }
+  return Error::success();
+}
+
+/// Catches a result that is passed twice, but not one that merely overlaps.
+static Error checkDistinct(const Signature &signature,
+                           const moefuse_rt_tensor *tensors, size_t index) {
+  const Parameter &result = signature.parameters[index];
+  const moefuse_rt_tensor &tensor = tensors[index];
+  if (isEmpty(result, tensor))
+    return Error::success();
+  void *start = getAddresses(result, tensor).front();
+  for (size_t earlier = 0; earlier < index; ++earlier) {
+    const Parameter &other = signature.parameters[earlier];
+    if (isEmpty(other, tensors[earlier]) ||
+        getAddresses(other, tensors[earlier]).front() != start)
+      continue;
+    if (result.addend != earlier)
+      return invalidArgument(
+          "'{0}' must have memory of its own, but starts where '{1}' does",
+          result.name, other.name);
+    size_t rank = result.shape.size();
+    for (size_t dim = result.isPerExpert; dim < rank; ++dim)
+      if (tensor.sizes[dim] > 1 &&
+          tensor.strides[dim] != tensors[earlier].strides[dim])
+        return invalidArgument(
+            "'{0}' starts where its addend '{1}' does, so it must have the "
+            "same strides, {2}, but has {3}",
+            result.name, other.name,
+            formatShape({tensors[earlier].strides, rank}),
+            formatShape({tensor.strides, rank}));
   }
   return Error::success();
 }
@@ -177,5 +250,8 @@ Error Signature::checkCall(const moefuse_rt_tensor *tensors) const {
                                   index >= numArguments))
       return error;
   }
+  for (size_t index = numArguments; index < parameters.size(); ++index)
+    if (Error error = checkDistinct(*this, tensors, index))
+      return error;
   return Error::success();
 }

@@ -59,7 +59,7 @@ void moe::buildFusionStage(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createCSEPass());
   if (options.fuse)
     pm.addPass(
-        createFusePass({options.target, options.backend, options.strict}));
+        createFusePass({options.target, options.backend, options.strict, {}}));
 }
 
 static void addKernelPasses(OpPassManager &pm, const PipelineOptions &options) {

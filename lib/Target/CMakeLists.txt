@@ -2,4 +2,4 @@ moefuse_library(MoEFuseTarget
   Backend.cpp
   Hopper.cpp
   Target.cpp
-  LINK MoEFuseIR MoEFuseKernelSpec)
+  LINK MoEFuseAnalysis MoEFuseKernelSpec)

@@ -3,6 +3,7 @@
 #include "moefuse/Target/Hopper.h"
 
 #include "mlir/IR/TypeUtilities.h"
+#include "moefuse/Analysis/BiasGradient.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -95,11 +96,13 @@ static llvm::Error addActivation(KernelPlan &plan, ActivationOp activation,
     return error;
 
   moefuse::KernelSpec &spec = plan.spec;
+  plan.activation = activation;
+  spec.width = activation.getWidth();
   for (auto [index, result] : llvm::enumerate(activation.getResults())) {
     Role role = activation.getResultRole(index);
     // A sum is f32 to hold its range, not to ask for precise terms.
-    spec.preciseMath |=
-        coversGrid(role) && getDataType(result) == DataType::F32;
+    bool isSum = role == Role::Group || (role == Role::Row && spec.width > 1);
+    spec.preciseMath |= !isSum && getDataType(result) == DataType::F32;
     if (!takes(role))
       continue;
     spec.results.push_back(getPort(result, role));
@@ -107,7 +110,6 @@ static llvm::Error addActivation(KernelPlan &plan, ActivationOp activation,
     plan.writes.push_back(result);
   }
 
-  spec.width = activation.getWidth();
   auto isPair = [](Port port) { return port.role == PortRole::Pair; };
   if (llvm::any_of(spec.inputs, isPair) || llvm::any_of(spec.results, isPair))
     spec.interleave = activation.getInterleave().value_or(0);
@@ -128,6 +130,8 @@ static bool ignoresDeadRows(Value value, Value groups) {
     Operation *user = use.getOwner();
     if (auto linear = dyn_cast<GroupedLinearOp>(user))
       return linear.getGroups() == groups && linear.isPerRow(use);
+    if (auto wgrad = dyn_cast<GroupedWgradOp>(user))
+      return wgrad.getGroups() == groups && wgrad.isPerRow(use);
     if (auto activation = dyn_cast<ActivationOp>(user))
       return activation.getGroups() == groups && activation.isPerRow(use);
     return isa<YieldOp>(user) &&
@@ -146,6 +150,9 @@ static llvm::Error checkSharedRows(const KernelOps &ops) {
       return decline("the linears read different inputs");
     if (other.getTransposed() != first.getTransposed())
       return decline("one weight is transposed and the other is not");
+    if (isPerExpert(other.getWeight().getType()) !=
+        isPerExpert(first.getWeight().getType()))
+      return decline("one weight is #moe.per_expert and the other is not");
   }
 
   ActivationOp activation = ops.activation;
@@ -182,11 +189,17 @@ static void addProduct(KernelPlan &plan, GroupedLinearOp linear,
     plan.writes.push_back(linear.getResult());
 }
 
-static llvm::Expected<KernelPlan> planLinear(const KernelOps &ops,
-                                             TargetAttr target) {
+static llvm::Error checkGemmFeatures(TargetAttr target) {
   for (StringRef feature : {"tma", "wgmma"})
     if (!target.hasFeature(feature))
       return decline("the target lacks the feature '{0}'", feature);
+  return llvm::Error::success();
+}
+
+static llvm::Expected<KernelPlan> planLinear(const KernelOps &ops,
+                                             TargetAttr target) {
+  if (llvm::Error error = checkGemmFeatures(target))
+    return error;
   if (llvm::Error error = checkSharedRows(ops))
     return error;
 
@@ -195,6 +208,7 @@ static llvm::Expected<KernelPlan> planLinear(const KernelOps &ops,
   plan.spec.type = getDataType(first.getInput());
   plan.spec.depth = first.getInFeatures();
   plan.spec.transposed = first.getTransposed();
+  plan.spec.perExpert = isPerExpert(first.getWeight().getType());
   plan.reads.push_back(first.getInput());
   for (GroupedLinearOp linear : ops.linears)
     addProduct(plan, linear, ops.activation);
@@ -217,11 +231,57 @@ static llvm::Expected<KernelPlan> planLinear(const KernelOps &ops,
   return plan;
 }
 
+/// The kernel sums the columns of the gradient itself, and runs no region.
+static llvm::Error addBiasGradient(KernelPlan &plan, GroupedWgradOp wgrad,
+                                   ActivationOp activation) {
+  std::optional<BiasGradient> bias = matchBiasGradient(activation);
+  if (!bias || bias->gradient != wgrad.getGradient())
+    return decline("the activation is no bias gradient of the wgrad's "
+                   "'gradient'");
+  if (activation.getGroups() != wgrad.getGroups())
+    return decline("the wgrad and the activation use different groups");
+  if (bias->scale) {
+    plan.spec.inputs.push_back(getPort(bias->scale, Role::Row));
+    plan.reads.push_back(bias->scale);
+  }
+  plan.spec.results.push_back(getPort(activation.getResult(0), Role::Group));
+  plan.writes.push_back(activation.getResult(0));
+  return llvm::Error::success();
+}
+
+static llvm::Expected<KernelPlan> planWgrad(const KernelOps &ops,
+                                            TargetAttr target) {
+  if (llvm::Error error = checkGemmFeatures(target))
+    return error;
+
+  GroupedWgradOp wgrad = ops.wgrad;
+  KernelPlan plan = startPlan(KernelKind::Wgrad, wgrad.getGroups(), target);
+  plan.spec.type = getDataType(wgrad.getInput());
+  plan.spec.width = wgrad.getOutFeatures();
+  plan.spec.depth = wgrad.getInFeatures();
+  plan.spec.transposed = wgrad.getTransposed();
+  plan.spec.perExpert = isPerExpert(wgrad.getType());
+  plan.reads.append({wgrad.getGradient(), wgrad.getInput()});
+  plan.spec.results.push_back(getPort(wgrad, Role::Each));
+  plan.writes.push_back(wgrad);
+  if (ops.activation)
+    if (llvm::Error error = addBiasGradient(plan, wgrad, ops.activation))
+      return error;
+  if (Value addend = wgrad.getAddend()) {
+    plan.spec.accumulates = true;
+    plan.reads.push_back(addend);
+  }
+  if (llvm::Error error = checkLimits(plan, target))
+    return error;
+  return plan;
+}
+
 llvm::Expected<SmallVector<KernelPlan, 1>>
 moe::planHopperKernels(const KernelOps &ops, TargetAttr target) {
   SmallVector<KernelPlan, 1> plans;
-  if (!ops.linears.empty()) {
-    llvm::Expected<KernelPlan> plan = planLinear(ops, target);
+  if (ops.wgrad || !ops.linears.empty()) {
+    llvm::Expected<KernelPlan> plan =
+        ops.wgrad ? planWgrad(ops, target) : planLinear(ops, target);
     if (!plan)
       return plan.takeError();
     plans.push_back(std::move(*plan));

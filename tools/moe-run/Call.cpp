@@ -5,6 +5,7 @@
 #include "moefuse/Execution/Error.h"
 
 #include <chrono>
+#include <cstring>
 
 using namespace mlir;
 using namespace mlir::moe;
@@ -17,22 +18,66 @@ static Expected<Tensor> createPoisoned(DataType type, ArrayRef<int64_t> shape) {
   return tensor;
 }
 
-Expected<void *> Call::place(const Tensor &tensor) {
-  MutableArrayRef<char> bytes = tensor.getBytes();
+Error Call::copy(void *to, const void *from, size_t bytes) const {
+  if (onGPU)
+    return checkRuntime(rt::copyMemory(to, from, bytes));
+  std::memcpy(to, from, bytes);
+  return Error::success();
+}
+
+Expected<void *> Call::place(ArrayRef<char> bytes) {
   if (bytes.empty())
     return nullptr;
-  if (!onGPU) {
-    allocations.push_back(std::make_shared<Tensor>(tensor));
-    return bytes.data();
-  }
   void *address = nullptr;
-  if (Error error = checkRuntime(rt::allocateOnDevice(bytes.size(), &address)))
-    return error;
-  allocations.emplace_back(address, rt::freeOnDevice);
-  if (Error error =
-          checkRuntime(rt::copyMemory(address, bytes.data(), bytes.size())))
+  if (onGPU) {
+    if (Error error =
+            checkRuntime(rt::allocateOnDevice(bytes.size(), &address)))
+      return error;
+    allocations.emplace_back(address, rt::freeOnDevice);
+  } else {
+    if (posix_memalign(&address, MOEFUSE_RT_WORKSPACE_ALIGNMENT, bytes.size()))
+      return invalidArgument("not enough memory for {0} bytes", bytes.size());
+    allocations.emplace_back(address, std::free);
+  }
+  if (Error error = copy(address, bytes.data(), bytes.size()))
     return error;
   return address;
+}
+
+/// The bytes of each allocation that `tensor` takes.
+static SmallVector<MutableArrayRef<char>> getParts(const Tensor &tensor,
+                                                   const Parameter &parameter) {
+  MutableArrayRef<char> bytes = tensor.getBytes();
+  size_t count = parameter.isPerExpert ? tensor.getRows() : 1;
+  size_t size = bytes.size() / count;
+  SmallVector<MutableArrayRef<char>> parts;
+  for (size_t part = 0; part < count; ++part)
+    parts.push_back(bytes.slice(part * size, size));
+  return parts;
+}
+
+Expected<void *> Call::place(const Tensor &tensor, const Parameter &parameter) {
+  if (!parameter.isPerExpert)
+    return place(tensor.getBytes());
+  SmallVector<MutableArrayRef<char>> parts = getParts(tensor, parameter);
+  auto table = std::make_shared<std::vector<void *>>(parts.size());
+  allocations.push_back(table);
+  // Last first, so that code which takes them for a stack goes wrong.
+  for (size_t expert = parts.size(); expert-- > 0;)
+    if (Error error = place(parts[expert]).moveInto((*table)[expert]))
+      return error;
+  return table->data();
+}
+
+Error Call::fetch(Tensor &result, const Parameter &parameter,
+                  void *data) const {
+  if (result.getBytes().empty())
+    return Error::success();
+  void **address = parameter.isPerExpert ? static_cast<void **>(data) : &data;
+  for (MutableArrayRef<char> part : getParts(result, parameter))
+    if (Error error = copy(part.data(), *address++, part.size()))
+      return error;
+  return Error::success();
 }
 
 static moefuse_rt_tensor getHostView(const Tensor &tensor) {
@@ -47,26 +92,29 @@ static moefuse_rt_tensor getHostView(const Tensor &tensor) {
 }
 
 Expected<Call> Call::create(const Function &function,
-                            ArrayRef<Tensor> arguments, bool onGPU) {
+                            ArrayRef<Tensor> arguments, bool onGPU,
+                            bool inPlace) {
+  const Signature &signature = function.getSignature();
   Call call(function, onGPU);
   llvm::append_range(call.views, llvm::map_range(arguments, getHostView));
   Expected<int64_t> bytes = function.getWorkspaceSize(call.views.data());
   if (!bytes)
     return bytes.takeError();
   // No one can check these once they are on the GPU.
-  if (Error error = function.getSignature().checkGroupTables(call.views.data()))
+  if (Error error = signature.checkGroupTables(call.views.data()))
     return error;
-  for (auto [argument, view] : llvm::zip_equal(arguments, call.views))
-    if (Error error = call.place(argument).moveInto(view.data))
+  for (auto [argument, parameter, view] :
+       llvm::zip_equal(arguments, signature.getArguments(), call.views))
+    if (Error error = call.place(argument, parameter).moveInto(view.data))
       return error;
 
   Expected<Tensor> workspace = createPoisoned(DataType::I32, (*bytes + 3) / 4);
   if (!workspace)
     return workspace.takeError();
-  if (Error error = call.place(*workspace).moveInto(call.workspace))
+  if (Error error = call.place(workspace->getBytes()).moveInto(call.workspace))
     return error;
 
-  for (const Parameter &parameter : function.getSignature().getResults()) {
+  for (const Parameter &parameter : signature.getResults()) {
     SmallVector<int64_t> shape = parameter.shape;
     if (parameter.rowsOf)
       shape.front() = arguments[*parameter.rowsOf].getRows();
@@ -74,7 +122,10 @@ Expected<Call> Call::create(const Function &function,
     if (Error error = createPoisoned(parameter.type, shape).moveInto(result))
       return error;
     call.views.push_back(getHostView(result));
-    if (Error error = call.place(result).moveInto(call.views.back().data))
+    void *&data = call.views.back().data;
+    if (inPlace && parameter.addend)
+      data = call.views[*parameter.addend].data;
+    else if (Error error = call.place(result, parameter).moveInto(data))
       return error;
   }
   return call;
@@ -89,19 +140,14 @@ Expected<std::vector<Tensor>> Call::run() {
   // Timing waits for the device, even if there are no bytes to copy back.
   if (Error error = time(1).takeError())
     return error;
-  if (!onGPU)
-    return results;
-  if (Error error = checkRuntime(moefuse_rt_check_deferred()))
-    return error;
-  for (auto [result, view] :
-       llvm::zip_equal(results, ArrayRef(views).take_back(results.size()))) {
-    MutableArrayRef<char> bytes = result.getBytes();
-    if (bytes.empty())
-      continue;
-    if (Error error =
-            checkRuntime(rt::copyMemory(bytes.data(), view.data, bytes.size())))
+  if (onGPU)
+    if (Error error = checkRuntime(moefuse_rt_check_deferred()))
       return error;
-  }
+  for (auto [result, parameter, view] :
+       llvm::zip_equal(results, function.getSignature().getResults(),
+                       ArrayRef(views).take_back(results.size())))
+    if (Error error = fetch(result, parameter, view.data))
+      return error;
   return results;
 }
 

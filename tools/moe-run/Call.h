@@ -13,8 +13,10 @@ namespace mlir::moe {
 /// write.
 class Call {
 public:
+  /// With `inPlace`, a result that may be its addend's buffer is that buffer.
   static Expected<Call> create(const Function &function,
-                               ArrayRef<Tensor> arguments, bool onGPU);
+                               ArrayRef<Tensor> arguments, bool onGPU,
+                               bool inPlace);
 
   /// Runs once and waits for the results.
   Expected<std::vector<Tensor>> run();
@@ -26,8 +28,13 @@ private:
   Call(const Function &function, bool onGPU)
       : function(function), onGPU(onGPU) {}
 
-  /// The address at which the function sees `tensor`.
-  Expected<void *> place(const Tensor &tensor);
+  /// The address of a copy of `bytes` where the function runs.
+  Expected<void *> place(ArrayRef<char> bytes);
+  /// Copies `tensor`, each expert's matrix apart if the parameter says so, and
+  /// returns the `data` of its view.
+  Expected<void *> place(const Tensor &tensor, const Parameter &parameter);
+  Error copy(void *to, const void *from, size_t bytes) const;
+  Error fetch(Tensor &result, const Parameter &parameter, void *data) const;
   Error enqueue() const;
 
   const Function &function;

@@ -45,16 +45,22 @@ struct SquaredNorms {
 };
 } // namespace
 
+/// Tiles start again at each multiple of `extent`.
 static int64_t getTileEnd(int64_t start, int64_t extent) {
-  return start + 2 * kTileSize > extent ? extent : start + kTileSize;
+  int64_t left = extent - start % extent;
+  return start + (left < 2 * kTileSize ? left : kTileSize);
 }
 
 Comparison moe::compare(const Tensor &got, const Tensor &want) {
-  int64_t rows = want.getRows(), columns = want.getRowSize();
+  bool isStack = want.getShape().size() == 3;
+  int64_t height = want.getShape()[isStack];
+  int64_t rows = isStack ? want.getRows() * height : height;
+  int64_t columns = isStack ? want.getShape().back() : want.getRowSize();
   Comparison comparison;
+  comparison.corner.resize(isStack ? 3 : 2);
   SquaredNorms whole;
   for (int64_t top = 0, bottom; top < rows; top = bottom) {
-    bottom = getTileEnd(top, rows);
+    bottom = getTileEnd(top, height);
     for (int64_t left = 0, right; left < columns; left = right) {
       right = getTileEnd(left, columns);
       SquaredNorms tile;
@@ -68,8 +74,9 @@ Comparison moe::compare(const Tensor &got, const Tensor &want) {
       whole.reference += tile.reference;
       if (tile.getRelativeError() > comparison.worstTile) {
         comparison.worstTile = tile.getRelativeError();
-        comparison.row = top;
-        comparison.column = left;
+        comparison.corner = {top % height, left};
+        if (isStack)
+          comparison.corner.insert(comparison.corner.begin(), top / height);
       }
     }
   }

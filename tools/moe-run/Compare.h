@@ -16,12 +16,13 @@ struct Comparison {
   double whole = 0;
   double worstTile = 0;
   /// The first element of the worst tile.
-  int64_t row = 0, column = 0;
+  SmallVector<int64_t, 3> corner;
   /// Elements of `want` that are not finite, which the norms leave out.
   int64_t nonFinite = 0;
 };
 
-/// The tensors have one shape, and count as matrices of their rows.
+/// The tensors have one shape, and count as matrices of their rows. One of rank
+/// 3 is a matrix for each expert, and no tile spans two of them.
 Comparison compare(const Tensor &got, const Tensor &want);
 
 } // namespace mlir::moe

@@ -56,6 +56,9 @@ Expected<Flags> moe::parseFlags(int argc, char **argv,
       cl::desc("Compare the results with a float64 interpreter's"));
   static cl::opt<bool> benchmark("benchmark", cl::cat(running),
                                  cl::desc("Time warm calls"));
+  static cl::opt<bool> inPlace(
+      "in-place", cl::cat(running),
+      cl::desc("Pass one buffer as both a wgrad's addend and its result"));
   static cl::opt<std::string> precompile(
       "precompile", cl::cat(running), cl::value_desc("target"),
       cl::desc("Only fill the kernel cache for a target, such as sm_90a"));
@@ -88,8 +91,8 @@ Expected<Flags> moe::parseFlags(int argc, char **argv,
   if (Error error = checkExcludes(inputs, {seed, rows, groupSizes}))
     return error;
   if (Error error =
-          checkExcludes(precompile, {entry, device, verify, benchmark, inputs,
-                                     outputs, seed, rows, groupSizes}))
+          checkExcludes(precompile, {entry, device, verify, benchmark, inPlace,
+                                     inputs, outputs, seed, rows, groupSizes}))
     return error;
   for (const auto *flag : {&entry, &precompile, &inputs, &outputs})
     if (flag->getNumOccurrences() && flag->empty())
@@ -98,6 +101,6 @@ Expected<Flags> moe::parseFlags(int argc, char **argv,
   RandomOptions random{seed, std::nullopt, groupSizes};
   if (rows.getNumOccurrences())
     random.rows = rows;
-  return Flags{file,   entry,  inputs, outputs,  precompile,
-               device, random, verify, benchmark};
+  return Flags{file,   entry,  inputs, outputs,   precompile,
+               device, random, verify, benchmark, inPlace};
 }

@@ -17,7 +17,7 @@ struct Flags {
   std::string precompile;
   Device device = Device::Auto;
   RandomOptions random;
-  bool verify = false, benchmark = false;
+  bool verify = false, benchmark = false, inPlace = false;
 };
 
 /// Also sets all of `pipeline` but its target. Exits on a syntax error.

@@ -35,6 +35,7 @@ private:
   Error dispatch(Operation *op);
   Error evaluate(GroupsOp op);
   Error evaluate(GroupedLinearOp op);
+  Error evaluate(GroupedWgradOp op);
   Error evaluate(ActivationOp op);
   /// Makes what `block` returns the results of `op`.
   Error evaluateAs(Operation *op, Block &block, ValueRange arguments);
@@ -213,6 +214,48 @@ Error Interpreter::evaluate(GroupedLinearOp op) {
   return Error::success();
 }
 
+Error Interpreter::evaluate(GroupedWgradOp op) {
+  int64_t rows = get(op.getGradient()).getRows();
+  auto spans = getSpans(op.getGroups(), rows);
+  if (!spans)
+    return spans.takeError();
+  if (Error error = checkRows(op, op.getInput(), rows))
+    return error;
+  if (Error error = createResults(op, rows))
+    return error;
+
+  Tensor &gradient = get(op.getGradient()), &input = get(op.getInput());
+  Tensor *addend = op.getAddend() ? &get(op.getAddend()) : nullptr;
+  Tensor &result = get(op);
+  int64_t in = input.getRowSize(), out = gradient.getRowSize();
+  bool transposed = op.getTransposed();
+
+  for (int64_t group = 0, count = spans->size(); group < count; ++group) {
+    Span span = (*spans)[group];
+    std::vector<double> widened;
+    for (int64_t i = span.start * in; i < span.end * in; ++i)
+      widened.push_back(input.load(i));
+
+    llvm::parallelFor(0, out, [&](int64_t n) {
+      std::vector<double> storage(in);
+      double *sums = storage.data();
+      for (int64_t row = span.start; row < span.end; ++row) {
+        double dy = gradient.load(row * out + n);
+        const double *x = &widened[(row - span.start) * in];
+        for (int64_t k = 0; k < in; ++k)
+          sums[k] += dy * x[k];
+      }
+      for (int64_t k = 0; k < in; ++k) {
+        int64_t index =
+            group * in * out + (transposed ? k * out + n : n * in + k);
+        result.store(index, roundTo(result.getType(), sums[k]) +
+                                (addend ? addend->load(index) : 0));
+      }
+    });
+  }
+  return Error::success();
+}
+
 Error Interpreter::evaluate(ActivationOp op) {
   SmallVector<Port> inputs, results;
   std::optional<int64_t> rows;
@@ -289,7 +332,7 @@ Error Interpreter::dispatch(Operation *op) {
       return evaluateAs(op, callee.front(), call.getArgOperands());
 
   return llvm::TypeSwitch<Operation *, Error>(op)
-      .Case<GroupsOp, GroupedLinearOp, ActivationOp>(
+      .Case<GroupsOp, GroupedLinearOp, GroupedWgradOp, ActivationOp>(
           [&](auto known) { return evaluate(known); })
       .Case([&](FusedOp fused) {
         return evaluateAs(op, fused.getRegion().front(), {});

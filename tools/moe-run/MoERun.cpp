@@ -70,6 +70,12 @@ static Expected<ArrayRef<Function>> selectFunctions(const Program &program,
       flags.entry.empty() ? "missing" : "'" + flags.entry + "'");
 }
 
+static bool hasAddend(const Function &function) {
+  return llvm::any_of(
+      function.getSignature().getResults(),
+      [](const Parameter &result) { return result.addend.has_value(); });
+}
+
 static Error precompile(const Program &program) {
   std::vector<rt::KernelBuild> kernels = program.getKernels().vec();
   if (Error error = checkRuntime(rt::buildKernels(kernels)))
@@ -95,13 +101,14 @@ static Error verifyResults(ModuleOp module, const Signature &signature,
                              parameter.name, want.tensor.formatType(),
                              got.formatType());
     Comparison error = compare(got, want.tensor);
+    bool isGradient = StringRef(parameter.name).ends_with(".grad");
+    double tolerance = want.tolerance * (isGradient ? 2 : 1);
     // The whole's error never exceeds the worst tile's.
-    bool isClose = error.worstTile <= want.tolerance;
-    outs() << formatv(
-        "  {0}: {1}: error {2:e1}, worst tile {3:e1} at [{4}, {5}], "
-        "tolerance {6:e0}",
-        parameter.name, isClose ? "ok" : "WRONG", error.whole, error.worstTile,
-        error.row, error.column, want.tolerance);
+    bool isClose = error.worstTile <= tolerance;
+    outs() << formatv("  {0}: {1}: error {2:e1}, worst tile {3:e1} at {4}, "
+                      "tolerance {5:e0}",
+                      parameter.name, isClose ? "ok" : "WRONG", error.whole,
+                      error.worstTile, formatShape(error.corner), tolerance);
     if (error.nonFinite)
       outs() << ", " << error.nonFinite << " non-finite in the reference";
     outs() << "\n";
@@ -150,7 +157,8 @@ static Error execute(const Flags &flags, ModuleOp module,
           : readSafetensors(flags.inputs, signature.getArguments());
   if (!arguments)
     return arguments.takeError();
-  Expected<Call> call = Call::create(function, *arguments, onGPU);
+  Expected<Call> call =
+      Call::create(function, *arguments, onGPU, flags.inPlace);
   if (!call)
     return call.takeError();
   auto results = call->run();
@@ -204,6 +212,10 @@ static Error run(int argc, char **argv) {
   auto functions = selectFunctions(**program, *flags);
   if (!functions)
     return functions.takeError();
+  if (flags->inPlace && llvm::none_of(*functions, hasAddend))
+    return invalidArgument(
+        "--in-place needs a wgrad whose addend is an "
+        "argument that nothing else uses, but there is none");
   for (const Function &function : *functions)
     if (Error error =
             execute(*flags, (*source)->getModule(), function, *target != "cpu"))

@@ -166,6 +166,9 @@ int64_t InputMaker::getRowsRead(OpOperand &use) const {
   if (auto linear = dyn_cast<GroupedLinearOp>(use.getOwner())) {
     if (use.get() != linear.getWeight() && use.get() != linear.getBias())
       groups = linear.getGroups();
+  } else if (auto wgrad = dyn_cast<GroupedWgradOp>(use.getOwner())) {
+    if (wgrad.isPerRow(use))
+      groups = wgrad.getGroups();
   } else if (auto activation = dyn_cast<ActivationOp>(use.getOwner())) {
     if (activation.getInputRole(index) != Role::Group)
       groups = activation.getGroups();

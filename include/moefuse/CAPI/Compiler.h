@@ -44,8 +44,10 @@ MOEFUSE_EXPORT int32_t moefuse_program_build_kernels(moefuse_program *program);
 ///    "fused_ir": "the module after fusion"}
 ///
 /// T is {"name", "dtype", "shape"}. An extent is a number, or {"rows_of": i}
-/// for the row count of argument i. A kernel's last three fields appear once it
-/// has been built.
+/// for the row count of argument i. A #moe.per_expert tensor also has
+/// "per_expert": true, and a result has "addend": i if it may be the same
+/// tensor as argument i. A kernel's last three fields appear once it has been
+/// built.
 MOEFUSE_EXPORT const char *moefuse_program_describe(moefuse_program *program);
 
 /// The bytes of workspace for a call of the function at that index.

@@ -36,6 +36,10 @@ struct Parameter {
   std::optional<unsigned> rowsOf;
   /// Whether this is the table of a !moe.groups value.
   bool isGroups = false;
+  /// Whether `data` is a host array of addresses, one for each expert.
+  bool isPerExpert = false;
+  /// For a result, the argument that may be the same tensor.
+  std::optional<unsigned> addend = {};
 };
 
 struct Signature {
@@ -58,7 +62,9 @@ struct Signature {
   /// depends on.
   llvm::Error checkArgumentSizes(const moefuse_rt_tensor *tensors) const;
 
-  /// Checks the sizes, strides and addresses of the arguments and results.
+  /// Checks the sizes, strides and addresses of the arguments and results, and
+  /// that a result starts where no other tensor does, unless that is its
+  /// addend.
   llvm::Error checkCall(const moefuse_rt_tensor *tensors) const;
 
   /// Checks what the !moe.groups arguments hold, which compiled code trusts.

@@ -42,6 +42,10 @@ enum {
 ///
 /// A `!moe.groups<n>` value is a contiguous int32 tensor of shape [n + 1, 2]:
 /// the start and length of each group, then those of the dead rows.
+///
+/// The `data` of a `#moe.per_expert` tensor points to a host array of sizes[0]
+/// addresses, one for each expert's matrix, and its strides[0] is ignored. The
+/// array is read during the call, and not afterwards.
 typedef struct moefuse_rt_tensor {
   void *data;
   int64_t sizes[MOEFUSE_RT_MAX_RANK];
@@ -50,6 +54,9 @@ typedef struct moefuse_rt_tensor {
 
 /// Runs a function. `tensors` holds its arguments, then its results. `stream`
 /// is a CUstream of the current context, and is ignored on the CPU.
+///
+/// A result overlaps no other tensor, except that a wgrad's may be the very
+/// tensor that is passed as its addend, if nothing else uses that argument.
 typedef int32_t (*moefuse_rt_entry)(const moefuse_rt_tensor *tensors,
                                     void *workspace, void *stream);
 

@@ -10,11 +10,12 @@
 
 namespace mlir::moe {
 
-/// Ops that are to run as one: a linear, an activation, or an activation and
-/// the linears that feed it.
+/// Ops that are to run as one: any one op, an activation and the linears that
+/// feed it, or a wgrad and the activation that is its bias's gradient.
 struct KernelOps {
   SmallVector<GroupedLinearOp, 2> linears;
   ActivationOp activation;
+  GroupedWgradOp wgrad = {};
 };
 
 /// A family of kernels. A new backend is one more entry in Backend.cpp's table

@@ -9,11 +9,13 @@
 
 namespace mlir::moe {
 
-/// One launch. It is complete but for a Linear's tiling.
+/// One launch. It is complete but for a GEMM's tiling.
 struct KernelPlan {
   moefuse::KernelSpec spec;
   /// What the kernel reads and what it writes, each in the kernel's order.
   SmallVector<Value> reads, writes;
+  /// The activation whose region the kernel runs, if it runs one.
+  ActivationOp activation;
   /// For each input of the activation, its index in `spec.inputs`.
   SmallVector<unsigned> inputPorts;
   /// For each of `spec.results`, its index among the activation's results.

@@ -1,1 +1,5 @@
-moefuse_library(MoEFuseEntry CheckEntry.cpp Symbols.cpp LINK MoEFuseAnalysis)
+moefuse_library(MoEFuseEntry
+  Buffers.cpp
+  CheckEntry.cpp
+  Symbols.cpp
+  LINK MoEFuseAnalysis)

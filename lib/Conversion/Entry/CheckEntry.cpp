@@ -40,8 +40,14 @@ static std::optional<std::string> findUnmetRequirement(Type type) {
   if (isa<GroupsType>(type))
     return std::nullopt;
   auto tensor = dyn_cast<RankedTensorType>(type);
-  if (!tensor || tensor.getEncoding())
-    return "a ranked tensor without an encoding, or a !moe.groups";
+  if (!tensor || (tensor.getEncoding() && !isPerExpert(tensor)))
+    return "a ranked tensor with no encoding but #moe.per_expert, or a "
+           "!moe.groups";
+  if (isPerExpert(tensor) &&
+      (tensor.getRank() != 3 || !tensor.hasStaticShape() ||
+       tensor.getNumElements() == 0))
+    return "of rank 3 with positive, static extents, since it is "
+           "#moe.per_expert";
   if (tensor.getRank() < 1 || tensor.getRank() > MOEFUSE_RT_MAX_RANK)
     return "a tensor of rank 1 to " + std::to_string(MOEFUSE_RT_MAX_RANK);
   Type element = tensor.getElementType();
@@ -70,10 +76,17 @@ static LogicalResult checkBody(FunctionOpInterface function) {
            << function.getName() << " to have one block, but got "
            << body.getBlocks().size();
   for (Operation &op : body.front())
-    if (!isa<GroupsOp, GroupedLinearOp, ActivationOp, FusedOp>(op) &&
+    if (!isa<GroupsOp, GroupedLinearOp, GroupedWgradOp, ActivationOp, FusedOp>(
+            op) &&
         !op.hasTrait<OpTrait::ReturnLike>())
       return op.emitOpError("cannot be compiled: expected only moe ops in @")
              << function.getName() << " once its calls are inlined";
+  for (OpOperand &result : body.front().back().getOpOperands())
+    if (isPerExpert(result.get().getType()) && isa<BlockArgument>(result.get()))
+      return emitError(result.getOwner()->getLoc(), "expected result #")
+             << result.getOperandNumber() << " of @" << function.getName()
+             << " to come from a moe.grouped_wgrad, since it is "
+                "#moe.per_expert, but got an argument";
   return success();
 }
 
@@ -94,11 +107,4 @@ FailureOr<RowCounts> moe::checkEntry(FunctionOpInterface function) {
              << function.getName()
              << " determines; use the groups with a tensor";
   return counts;
-}
-
-RankedTensorType moe::getStorageType(Type type) {
-  if (auto groups = dyn_cast<GroupsType>(type))
-    return RankedTensorType::get({groups.getCount() + 1, 2},
-                                 IntegerType::get(type.getContext(), 32));
-  return cast<RankedTensorType>(type);
 }

@@ -1,5 +1,6 @@
 //===- BufferizeEntries.cpp - Bufferizes into the caller's buffers --------===//
 
+#include "moefuse/Conversion/Entry/Entry.h"
 #include "moefuse/Conversion/MoEToCPU/Passes.h"
 
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
@@ -15,17 +16,7 @@ namespace mlir::moe {
 } // namespace mlir::moe
 
 using namespace mlir;
-
-/// A moefuse_rt_tensor has any strides, but the last is 1.
-static MemRefType getCallerBufferType(RankedTensorType type) {
-  if (type.getRank() <= 1)
-    return MemRefType::get(type.getShape(), type.getElementType());
-  SmallVector<int64_t> strides(type.getRank(), ShapedType::kDynamic);
-  strides.back() = 1;
-  return MemRefType::get(
-      type.getShape(), type.getElementType(),
-      StridedLayoutAttr::get(type.getContext(), /*offset=*/0, strides));
-}
+using moe::getCallerBufferType;
 
 static void bufferizeSignature(func::FuncOp function) {
   Block &body = function.front();
@@ -43,7 +34,16 @@ static void bufferizeSignature(func::FuncOp function) {
   Operation *terminator = body.getTerminator();
   builder.setInsertionPoint(terminator);
   SmallVector<Value> scalars;
-  for (Value result : terminator->getOperands()) {
+  for (unsigned index = 0; index < terminator->getNumOperands(); ++index) {
+    Value result = terminator->getOperand(index);
+    // A returned buffer is a destination already, and takes its result's place.
+    if (auto destination = dyn_cast<BlockArgument>(result);
+        destination && isa<MemRefType>(result.getType())) {
+      result.replaceAllUsesWith(
+          body.addArgument(result.getType(), result.getLoc()));
+      body.eraseArgument(destination.getArgNumber());
+      continue;
+    }
     auto type = dyn_cast<RankedTensorType>(result.getType());
     if (!type) {
       scalars.push_back(result);
@@ -56,6 +56,7 @@ static void bufferizeSignature(func::FuncOp function) {
         /*writable=*/true);
   }
   terminator->setOperands(scalars);
+  function.removeArgAttrsAttr();
   function.removeResAttrsAttr();
   function.setType(builder.getFunctionType(body.getArgumentTypes(),
                                            terminator->getOperandTypes()));

@@ -3,6 +3,7 @@ moefuse_library(MoEFuseToCPU
   HostToLLVM.cpp
   LowerActivation.cpp
   LowerLinear.cpp
+  LowerWgrad.cpp
   MoEToLinalg.cpp
   Pipeline.cpp
   TensorBuilder.cpp

@@ -19,6 +19,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Transforms/DialectConversion.h"
 
 namespace mlir::moe {
@@ -36,26 +37,59 @@ static bool fitsDescriptor(Type type) {
          buffer.getElementType().isIntOrFloat();
 }
 
+/// Whether this is a memref of matrices, which is only ever loaded from.
+static bool isExpertTable(Value argument) {
+  auto table = dyn_cast<MemRefType>(argument.getType());
+  return table && table.getRank() == 1 &&
+         fitsDescriptor(table.getElementType()) &&
+         cast<MemRefType>(table.getElementType()).getRank() == 2 &&
+         llvm::all_of(argument.getUsers(), llvm::IsaPred<memref::LoadOp>);
+}
+
+/// A memref at `data`, with the dimensions of `tensor` from `firstDim` on.
 static Value loadMemRef(OpBuilder &builder, Location loc,
                         const LLVMTypeConverter &converter, MemRefType type,
-                        TensorDescriptor tensor) {
-  Value data = tensor.loadData(builder, loc);
+                        Value data, TensorDescriptor tensor, int32_t firstDim) {
   Value offset =
       LLVM::ConstantOp::create(builder, loc, builder.getI64IntegerAttr(0));
   SmallVector<Value> fields = {data, data, offset};
   for (int32_t dim = 0; dim < type.getRank(); ++dim)
-    fields.push_back(tensor.loadSize(builder, loc, dim));
+    fields.push_back(tensor.loadSize(builder, loc, firstDim + dim));
   for (int32_t dim = 0; dim < type.getRank(); ++dim)
-    fields.push_back(tensor.loadStride(builder, loc, dim));
+    fields.push_back(tensor.loadStride(builder, loc, firstDim + dim));
   Value packed = MemRefDescriptor::pack(builder, loc, converter, type, fields);
   return UnrealizedConversionCastOp::create(builder, loc, type, packed)
       .getResult(0);
 }
 
+/// The caller's table holds bare addresses, so each load builds its memref.
+static void replaceExpertLoads(Value table, const LLVMTypeConverter &converter,
+                               Value addresses, TensorDescriptor tensor) {
+  for (Operation *user : llvm::make_early_inc_range(table.getUsers())) {
+    auto load = cast<memref::LoadOp>(user);
+    OpBuilder builder(load);
+    Location loc = load.getLoc();
+    Type pointer = addresses.getType();
+    Value expert = arith::IndexCastOp::create(
+        builder, loc, builder.getI64Type(), load.getIndices().front());
+    Value data = LLVM::LoadOp::create(
+        builder, loc, pointer,
+        LLVM::GEPOp::create(builder, loc, pointer, pointer, addresses, expert));
+    load.replaceAllUsesWith(loadMemRef(builder, loc, converter,
+                                       cast<MemRefType>(load.getType()), data,
+                                       tensor, /*firstDim=*/1));
+    load.erase();
+  }
+}
+
 /// Moves the body of a public function into its C entry.
 static LogicalResult replaceBySymbols(func::FuncOp function,
                                       const LLVMTypeConverter &converter) {
-  if (!llvm::all_of(function.getArgumentTypes(), fitsDescriptor) ||
+  auto isBuffer = [](Value argument) {
+    return fitsDescriptor(argument.getType()) || isExpertTable(argument);
+  };
+  if (function.isExternal() ||
+      !llvm::all_of(function.getArguments(), isBuffer) ||
       function.getNumResults() != 1 ||
       !function.getResultTypes().front().isSignlessInteger(32))
     return function.emitOpError("expects memrefs in and an i32 status out, as "
@@ -72,10 +106,17 @@ static LogicalResult replaceBySymbols(func::FuncOp function,
 
   builder.setInsertionPoint(function);
   Block *entry = createEntry(builder, loc, function.getName());
-  for (auto [index, argument] : llvm::enumerate(function.getArguments()))
-    argument.replaceAllUsesWith(loadMemRef(
-        builder, loc, converter, cast<MemRefType>(argument.getType()),
-        {entry->getArgument(0), static_cast<int32_t>(index)}));
+  for (auto [index, argument] : llvm::enumerate(function.getArguments())) {
+    TensorDescriptor tensor(entry->getArgument(0), static_cast<int32_t>(index));
+    Value data = tensor.loadData(builder, loc);
+    if (isExpertTable(argument))
+      replaceExpertLoads(argument, converter, data, tensor);
+    else
+      argument.replaceAllUsesWith(
+          loadMemRef(builder, loc, converter,
+                     cast<MemRefType>(argument.getType()), data, tensor,
+                     /*firstDim=*/0));
+  }
   Region &body = function.getBody();
   entry->getOperations().splice(entry->end(), body.front().getOperations());
   body.front().erase();

@@ -19,49 +19,32 @@ using namespace mlir::moe;
 
 using Values = TensorBuilder::Values;
 
-/// One row of sums fits in eight AVX2 registers, and a panel in the L2 cache.
-constexpr int64_t kPanelColumns = 64;
-
-static Value packPanel(TensorBuilder &builder, GroupedLinearOp op, Value group,
+static Value packPanel(TensorBuilder &builder, GroupedLinearOp op, Value matrix,
                        Interval columns) {
   AffineExpr k, n;
   bindDims(builder.getContext(), k, n);
   Interval depth = {builder.getIndexAttr(0),
                     builder.getIndexAttr(op.getInFeatures())};
-  Value weight = op.getWeight();
-  Access source =
-      op.getTransposed()
-          ? Access{builder.slice(weight, {{group}, depth, columns}), {k, n}}
-          : Access{builder.slice(weight, {{group}, columns, depth}), {n, k}};
+  Access source = op.getTransposed()
+                      ? Access{builder.slice(matrix, {depth, columns}), {k, n}}
+                      : Access{builder.slice(matrix, {columns, depth}), {n, k}};
   Value panel = builder.empty({depth.size, columns.size}, builder.getF32Type());
   return builder.convertInto(source, {panel, {k, n}});
 }
 
-static Value multiply(TensorBuilder &builder, Value input, Value panel,
-                      Value sums) {
-  AffineExpr m, k, n;
-  bindDims(builder.getContext(), m, k, n);
-  auto accumulate = [&](ValueRange scalars) -> Values {
-    Value product = arith::MulFOp::create(
-        builder, builder.convert(scalars[0], builder.getF32Type()), scalars[1]);
-    return {arith::AddFOp::create(builder, scalars[2], product)};
-  };
-  return builder
-      .generic({{input, {m, k}}, {panel, {k, n}}}, Access{sums, {m, n}},
-               accumulate)
-      .front();
-}
-
 /// Computes one group's rows of some columns, into `result`.
-static Value lowerTile(TensorBuilder &builder, GroupedLinearOp op, Value group,
-                       Interval rows, Interval columns, Value result) {
+static Value lowerTile(TensorBuilder &builder, GroupedLinearOp op, Value matrix,
+                       Value group, Interval rows, Interval columns,
+                       Value result) {
   Type f32 = builder.getF32Type();
   Value input = builder.slice(op.getInput(), rows);
-  Value panel = packPanel(builder, op, group, columns);
-  Value sums = multiply(builder, input, panel,
-                        builder.zeros({rows.size, columns.size}, f32));
+  Value panel = packPanel(builder, op, matrix, columns);
+  AffineExpr m, k, n;
+  bindDims(builder.getContext(), m, k, n);
+  Value sums = builder.multiplyInto(
+      {input, {m, k}}, {panel, {k, n}},
+      {builder.zeros({rows.size, columns.size}, f32), {m, n}});
 
-  AffineExpr m, n;
   bindDims(builder.getContext(), m, n);
   SmallVector<Access> inputs = {{sums, {m, n}}};
   if (op.getBias())
@@ -84,27 +67,15 @@ static Value lowerTile(TensorBuilder &builder, GroupedLinearOp op, Value group,
                         {rows, columns});
 }
 
-Value moe::lowerLinear(TensorBuilder &builder, GroupedLinearOp op,
-                       Value spans) {
-  // The last panel is peeled off, so that every panel has a static width.
-  int64_t remainder = op.getOutFeatures() % kPanelColumns;
-  int64_t inFullPanels = op.getOutFeatures() - remainder;
-
+Value moe::lowerLinear(TensorBuilder &builder, GroupedLinearOp op, Value spans,
+                       Value weight) {
   auto lowerGroup = [&](Value group, Interval rows, ValueRange carried) {
-    auto lowerPanel = [&](OpFoldResult start, int64_t size, ValueRange into) {
-      return Values{lowerTile(builder, op, group, rows,
-                              {start, builder.getIndexAttr(size)}, into[0])};
-    };
-    Values result = carried;
-    if (inFullPanels > 0)
-      result = builder.loop(inFullPanels, kPanelColumns, result,
-                            [&](Value start, ValueRange into) {
-                              return lowerPanel(start, kPanelColumns, into);
-                            });
-    if (remainder > 0)
-      result =
-          lowerPanel(builder.getIndexAttr(inFullPanels), remainder, result);
-    return result;
+    Value matrix = builder.getMatrix(weight, group);
+    return Values{builder.forEachPanel(
+        op.getOutFeatures(), carried.front(),
+        [&](Interval columns, Value result) {
+          return lowerTile(builder, op, matrix, group, rows, columns, result);
+        })};
   };
   Value zeros =
       builder.zerosOfType(op.getType(), builder.getRows(op.getInput()));

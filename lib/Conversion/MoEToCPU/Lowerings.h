@@ -10,9 +10,18 @@ namespace mlir::moe {
 
 /// Each builds the values of the op's results. `spans` is the tensor that
 /// stands for the op's groups, or null if it has none.
-Value lowerLinear(TensorBuilder &builder, GroupedLinearOp op, Value spans);
+/// `weight` and `addend` stand for those operands, and are memrefs of matrices
+/// if the operands are #moe.per_expert.
+Value lowerLinear(TensorBuilder &builder, GroupedLinearOp op, Value spans,
+                  Value weight);
 SmallVector<Value> lowerActivation(TensorBuilder &builder, ActivationOp op,
                                    Value spans);
+Value lowerWgrad(TensorBuilder &builder, GroupedWgradOp op, Value spans,
+                 Value addend);
+
+/// Writes a #moe.per_expert result into `destination`, a memref of matrices.
+void lowerWgradInto(TensorBuilder &builder, GroupedWgradOp op, Value spans,
+                    Value addend, Value destination);
 
 } // namespace mlir::moe
 

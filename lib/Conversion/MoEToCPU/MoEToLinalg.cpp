@@ -53,13 +53,17 @@ private:
   Value getAddress(Value buffer);
   Value computeSpans(Value groups, Value source, GroupsEncoding encoding);
   void lowerGroupsArgument(BlockArgument argument);
+  void lowerPerExpertArgument(BlockArgument argument);
   void lower(Operation *op);
+  void lowerPerExpertWgrad(GroupedWgradOp op);
 
   func::FuncOp function;
   const RowCounts &counts;
   TensorBuilder builder;
   /// The tensor that stands for each groups value.
   DenseMap<Value, Value> spans;
+  /// The memref of matrices that stands for each #moe.per_expert argument.
+  DenseMap<Value, Value> tables;
   /// The first failure so far.
   Value status;
 };
@@ -129,6 +133,25 @@ void FunctionLowering::lowerGroupsArgument(BlockArgument argument) {
   spans[argument] = checked;
 }
 
+void FunctionLowering::lowerPerExpertArgument(BlockArgument argument) {
+  tables[argument] = argument.getOwner()->insertArgument(
+      argument.getArgNumber(),
+      getCallerBufferType(cast<RankedTensorType>(argument.getType())),
+      argument.getLoc());
+}
+
+/// No tensor can stand for such a result. The function takes a destination for
+/// each time that it is returned, and returns that instead.
+void FunctionLowering::lowerPerExpertWgrad(GroupedWgradOp op) {
+  for (OpOperand &returned : llvm::make_early_inc_range(op->getUses())) {
+    Value destination = function.front().addArgument(
+        getCallerBufferType(op.getType()), op.getLoc());
+    lowerWgradInto(builder, op, spans.lookup(op.getGroups()),
+                   tables.lookup(op.getAddend()), destination);
+    returned.set(destination);
+  }
+}
+
 void FunctionLowering::lower(Operation *op) {
   builder.setInsertionPoint(op);
   builder.setLoc(op->getLoc());
@@ -137,8 +160,15 @@ void FunctionLowering::lower(Operation *op) {
         computeSpans(groups, groups.getSource(), groups.getEncoding());
     spans[groups] = table;
   } else if (auto linear = dyn_cast<GroupedLinearOp>(op)) {
-    linear.replaceAllUsesWith(
-        lowerLinear(builder, linear, spans.lookup(linear.getGroups())));
+    Value weight = linear.getWeight();
+    linear.replaceAllUsesWith(lowerLinear(builder, linear,
+                                          spans.lookup(linear.getGroups()),
+                                          tables.lookup_or(weight, weight)));
+  } else if (auto wgrad = dyn_cast<GroupedWgradOp>(op)) {
+    if (isPerExpert(wgrad.getType()))
+      return lowerPerExpertWgrad(wgrad);
+    wgrad.replaceAllUsesWith(lowerWgrad(
+        builder, wgrad, spans.lookup(wgrad.getGroups()), wgrad.getAddend()));
   } else if (auto activation = dyn_cast<ActivationOp>(op)) {
     op->replaceAllUsesWith(lowerActivation(
         builder, activation, spans.lookup(activation.getGroups())));
@@ -154,6 +184,8 @@ void FunctionLowering::run() {
   for (BlockArgument argument : llvm::to_vector(body.getArguments()))
     if (isa<GroupsType>(argument.getType()))
       lowerGroupsArgument(argument);
+    else if (isPerExpert(argument.getType()))
+      lowerPerExpertArgument(argument);
   for (Operation *op : ops)
     lower(op);
 
@@ -167,8 +199,11 @@ void FunctionLowering::run() {
   for (Operation *op : llvm::reverse(ops))
     op->erase();
   body.eraseArguments([](BlockArgument argument) {
-    return isa<GroupsType>(argument.getType());
+    return isa<GroupsType>(argument.getType()) ||
+           isPerExpert(argument.getType());
   });
+  function.removeArgAttrsAttr();
+  function.removeResAttrsAttr();
   function.setType(builder.getFunctionType(body.getArgumentTypes(),
                                            terminator->getOperandTypes()));
 }

@@ -3,13 +3,18 @@
 #include "TensorBuilder.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace mlir::moe;
+
+/// One row of sums fits in eight AVX2 registers, and a panel in the L2 cache.
+constexpr int64_t kPanelColumns = 64;
 
 Value TensorBuilder::index(int64_t value) {
   return arith::ConstantIndexOp::create(*this, value);
@@ -87,6 +92,24 @@ Value TensorBuilder::insert(Value part, Value tensor,
                                        place.sizes, place.strides);
 }
 
+Value TensorBuilder::getMatrix(Value matrices, Value group) {
+  if (isa<TensorType>(matrices.getType()))
+    return slice(matrices, Interval{group});
+  Value buffer = memref::LoadOp::create(*this, matrices, group);
+  return bufferization::ToTensorOp::create(
+      *this, memref::getTensorTypeFromMemRefType(buffer.getType()), buffer,
+      /*restrict=*/true);
+}
+
+Interval TensorBuilder::getSpan(Value spans, Value group) {
+  auto read = [&](int64_t field) -> Value {
+    Value number = tensor::ExtractOp::create(*this, spans,
+                                             ValueRange{group, index(field)});
+    return arith::IndexCastOp::create(*this, getIndexType(), number);
+  };
+  return {read(0), read(1)};
+}
+
 TensorBuilder::Values
 TensorBuilder::generic(ArrayRef<Access> inputs, ArrayRef<Access> outputs,
                        function_ref<Values(ValueRange)> body) {
@@ -124,16 +147,47 @@ Value TensorBuilder::convertInto(const Access &source,
       .front();
 }
 
+Value TensorBuilder::multiplyInto(const Access &left, const Access &right,
+                                  const Access &sums) {
+  auto accumulate = [&](ValueRange scalars) -> Values {
+    Value first = convert(scalars[0], getF32Type());
+    Value second = convert(scalars[1], getF32Type());
+    Value product = arith::MulFOp::create(*this, first, second);
+    return {arith::AddFOp::create(*this, scalars[2], product)};
+  };
+  return generic({left, right}, sums, accumulate).front();
+}
+
 TensorBuilder::Values
 TensorBuilder::loop(int64_t end, int64_t step, ValueRange initial,
                     function_ref<Values(Value, ValueRange)> body) {
   std::array bounds = {index(0), index(end), index(step)};
-  auto op = scf::ForOp::create(*this, bounds[0], bounds[1], bounds[2], initial);
-  InsertionGuard guard(*this);
-  setInsertionPointToStart(op.getBody());
-  scf::YieldOp::create(*this,
-                       body(op.getInductionVar(), op.getRegionIterArgs()));
+  auto op = scf::ForOp::create(
+      *this, bounds[0], bounds[1], bounds[2], initial,
+      [&](OpBuilder &nested, Location, Value counter, ValueRange carried) {
+        InsertionGuard guard(*this);
+        restoreInsertionPoint(nested.saveInsertionPoint());
+        scf::YieldOp::create(*this, body(counter, carried));
+      });
   return op.getResults();
+}
+
+Value TensorBuilder::forEachPanel(int64_t columns, Value initial,
+                                  function_ref<Value(Interval, Value)> body) {
+  int64_t remainder = columns % kPanelColumns;
+  int64_t inFullPanels = columns - remainder;
+  Value result = initial;
+  if (inFullPanels > 0)
+    result = loop(inFullPanels, kPanelColumns, result,
+                  [&](Value start, ValueRange carried) -> Values {
+                    return {body({start, getIndexAttr(kPanelColumns)},
+                                 carried.front())};
+                  })
+                 .front();
+  if (remainder > 0)
+    result =
+        body({getIndexAttr(inFullPanels), getIndexAttr(remainder)}, result);
+  return result;
 }
 
 TensorBuilder::Values TensorBuilder::forEachGroup(
@@ -142,19 +196,14 @@ TensorBuilder::Values TensorBuilder::forEachGroup(
   // The last span is that of the dead rows.
   int64_t count = cast<ShapedType>(spans.getType()).getDimSize(0) - 1;
   return loop(count, 1, initial, [&](Value group, ValueRange carried) {
-    auto read = [&](int64_t field) -> Value {
-      Value number = tensor::ExtractOp::create(*this, spans,
-                                               ValueRange{group, index(field)});
-      return arith::IndexCastOp::create(*this, getIndexType(), number);
-    };
-    Value start = read(0), length = read(1);
+    Interval rows = getSpan(spans, group);
     Value hasRows = arith::CmpIOp::create(*this, arith::CmpIPredicate::sgt,
-                                          length, index(0));
+                                          cast<Value>(rows.size), index(0));
     auto branch = scf::IfOp::create(*this, carried.getTypes(), hasRows,
                                     /*withElseRegion=*/true);
     InsertionGuard guard(*this);
     setInsertionPointToStart(branch.thenBlock());
-    scf::YieldOp::create(*this, body(group, {start, length}, carried));
+    scf::YieldOp::create(*this, body(group, rows, carried));
     setInsertionPointToStart(branch.elseBlock());
     scf::YieldOp::create(*this, carried);
     return Values(branch.getResults());

@@ -41,6 +41,12 @@ public:
   Value slice(Value tensor, ArrayRef<Interval> window);
   Value insert(Value part, Value tensor, ArrayRef<Interval> window);
 
+  /// One expert's matrix, from a tensor of rank 3 or a memref of matrices.
+  Value getMatrix(Value matrices, Value group);
+
+  /// The rows of one group.
+  Interval getSpan(Value spans, Value group);
+
   /// Loops nest in the order of their dimensions, and those that the first
   /// output does not index are reductions. `body` takes one scalar for each
   /// input and output, and returns one for each output.
@@ -50,9 +56,18 @@ public:
   /// Converts every element of `source` to the type of `destination`.
   Value convertInto(const Access &source, const Access &destination);
 
+  /// Adds `left` times `right` to `sums`, in f32.
+  Value multiplyInto(const Access &left, const Access &right,
+                     const Access &sums);
+
   /// An scf.for from 0 whose `body` takes the counter and the carried values.
   Values loop(int64_t end, int64_t step, ValueRange initial,
               function_ref<Values(Value, ValueRange)> body);
+
+  /// Threads a tensor through `body`, once for each panel of `columns` columns.
+  /// Each panel has a static width that suits a matmul's innermost loop.
+  Value forEachPanel(int64_t columns, Value initial,
+                     function_ref<Value(Interval panel, Value)> body);
 
   /// Threads values through `body`, once for each group that has rows.
   Values forEachGroup(

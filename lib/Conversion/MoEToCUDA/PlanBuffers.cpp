@@ -60,15 +60,9 @@ static MemRefType getDenseType(Type type) {
   return MemRefType::get(tensor.getShape(), tensor.getElementType());
 }
 
-/// The layout of a caller's tensor, of which only the last stride is known.
 static MemRefType getCallerType(Type type) {
-  MemRefType dense = getDenseType(type);
-  if (isa<GroupsType>(type) || dense.getRank() < 2)
-    return dense;
-  SmallVector<int64_t> strides(dense.getRank(), ShapedType::kDynamic);
-  strides.back() = 1;
-  return MemRefType::get(dense.getShape(), dense.getElementType(),
-                         StridedLayoutAttr::get(type.getContext(), 0, strides));
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor ? getCallerBufferType(tensor) : getDenseType(type);
 }
 
 static Size makeSize(int64_t fixed, int64_t perRow, Value rows) {
@@ -112,12 +106,43 @@ static LogicalResult verifySplit(func::FuncOp function) {
   return success();
 }
 
-static SmallVector<Temporary> findTemporaries(Block &body,
-                                              SymbolTable &symbols) {
+/// The addend that `call` can add to in place, or null. An argument is never
+/// that: the caller decides whether it is also the result.
+static Value getReusableAddend(CallOp call, SymbolTable &symbols) {
+  moefuse::KernelSpec spec = getSpec(call, symbols);
+  if (spec.kind != moefuse::KernelKind::Wgrad || !spec.accumulates)
+    return {};
+  Value addend = call.getInputs().back();
+  return addend.getDefiningOp<CallOp>() && addend.hasOneUse() ? addend
+                                                              : Value();
+}
+
+/// Maps each reusable addend to the last sum in its chain, and so to the value
+/// whose buffer it shares.
+static DenseMap<Value, Value> findSharedAddends(Block &body,
+                                                SymbolTable &symbols) {
+  DenseMap<Value, Value> sums;
+  for (Operation &op : llvm::reverse(body))
+    if (auto call = dyn_cast<CallOp>(op))
+      if (Value addend = getReusableAddend(call, symbols)) {
+        Value sum = sums.lookup_or(call.getResult(0), Value(call.getResult(0)));
+        sums[addend] = sum;
+      }
+  return sums;
+}
+
+static SmallVector<Temporary>
+findTemporaries(Block &body, const DenseMap<Value, Value> &sums,
+                SymbolTable &symbols) {
   SmallVector<Temporary> temporaries;
+  DenseSet<Value> placed;
   for (CallOp call : body.getOps<CallOp>()) {
-    for (Value value : call.getResults()) {
-      Operation *last = call;
+    for (Value result : call.getResults()) {
+      // A sum's buffer lives from the first call of its chain.
+      Value value = sums.lookup_or(result, result);
+      if (!placed.insert(value).second)
+        continue;
+      Operation *last = value.getDefiningOp();
       for (Operation *user : value.getUsers())
         if (last->isBeforeInBlock(user))
           last = user;
@@ -235,8 +260,12 @@ void PlanBuffersPass::runOnOperation() {
       return signalPassFailure();
     Block &body = function.front();
     Buffers buffers;
-    placeTemporaries(assignSlots(findTemporaries(body, symbols)), buffers);
+    DenseMap<Value, Value> sums = findSharedAddends(body, symbols);
+    placeTemporaries(assignSlots(findTemporaries(body, sums, symbols)),
+                     buffers);
     convertSignature(function, buffers);
+    for (auto [addend, sum] : sums)
+      buffers.ofValue.map(addend, buffers.ofValue.lookup(sum));
 
     auto calls = llvm::to_vector(body.getOps<CallOp>());
     for (CallOp call : calls)

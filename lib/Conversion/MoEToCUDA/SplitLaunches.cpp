@@ -40,6 +40,7 @@ public:
 private:
   LogicalResult split(Operation *op);
   LogicalResult splitFused(FusedOp fused);
+  LogicalResult splitWindow(FusedOp fused);
   LogicalResult splitGroups(GroupsOp op);
   LogicalResult splitKernelOps(const KernelOps &ops);
   LogicalResult separateResults(func::ReturnOp returnOp);
@@ -90,9 +91,19 @@ static bool isProducer(GroupedLinearOp linear) {
   return false;
 }
 
+/// The ops of `fused`, if they are a wgrad and an activation.
+static std::optional<KernelOps> getWgradPair(FusedOp fused) {
+  auto wgrads = fused.getOps<GroupedWgradOp>();
+  auto activations = fused.getOps<ActivationOp>();
+  if (wgrads.empty() || activations.empty() ||
+      !llvm::hasNItems(fused.getBody()->without_terminator(), 2))
+    return std::nullopt;
+  return KernelOps{{}, *activations.begin(), *wgrads.begin()};
+}
+
 /// Clones the activation's region, with arguments and results in port order.
-static void cloneRegion(ActivationOp activation, const KernelPlan &plan,
-                        launch::KernelOp kernel) {
+static void cloneRegion(const KernelPlan &plan, launch::KernelOp kernel) {
+  ActivationOp activation = plan.activation;
   OpBuilder builder(kernel);
   Block *body = builder.createBlock(&kernel.getRegion());
   IRMapping mapping;
@@ -140,7 +151,9 @@ FailureOr<Value> FunctionSplitter::getRows(Value value) {
 LogicalResult FunctionSplitter::chooseTiling(moefuse::KernelSpec &spec,
                                              Operation *op) {
   int64_t sharedMemory = settings.target.getSharedMemory();
-  if (!settings.tiling) {
+  // A wgrad has only cooperative tilings.
+  if (!settings.tiling ||
+      (spec.kind == KernelKind::Wgrad && settings.tiling->pingPong)) {
     spec.tiling = moefuse::chooseTiling(spec, sharedMemory);
     return success();
   }
@@ -188,24 +201,31 @@ LogicalResult FunctionSplitter::splitGroups(GroupsOp op) {
 
 LogicalResult FunctionSplitter::splitKernelOps(const KernelOps &ops) {
   ActivationOp activation = ops.activation;
-  Operation *anchor = activation;
-  if (!anchor)
+  GroupedWgradOp wgrad = ops.wgrad;
+  Operation *anchor;
+  Value withRows;
+  if (wgrad) {
+    anchor = wgrad;
+    withRows = wgrad.getGradient();
+  } else if (activation) {
+    anchor = activation;
+    withRows = activation.getGridInput().get();
+  } else {
     anchor = ops.linears.front();
+    withRows = anchor->getResult(0);
+  }
   auto plans = planHopperKernels(ops, settings.target);
   if (!plans)
     return reportNoKernel(anchor, plans.takeError());
 
   for (KernelPlan &plan : *plans) {
-    plan.spec.preciseMath |= activation && settings.preciseMath;
-    if (plan.spec.kind == KernelKind::Linear &&
-        failed(chooseTiling(plan.spec, anchor)))
+    plan.spec.preciseMath |= plan.activation && settings.preciseMath;
+    if (plan.spec.isGemm() && failed(chooseTiling(plan.spec, anchor)))
       return failure();
     launch::KernelOp kernel = createKernel(plan, anchor->getLoc());
-    if (activation)
-      cloneRegion(activation, plan, kernel);
-    FailureOr<launch::CallOp> call = createCall(
-        kernel, plan,
-        activation ? activation.getGridInput().get() : anchor->getResult(0));
+    if (plan.activation)
+      cloneRegion(plan, kernel);
+    FailureOr<launch::CallOp> call = createCall(kernel, plan, withRows);
     if (failed(call))
       return failure();
     lowered.map(plan.writes, call->getResults());
@@ -213,12 +233,7 @@ LogicalResult FunctionSplitter::splitKernelOps(const KernelOps &ops) {
   return success();
 }
 
-LogicalResult FunctionSplitter::splitFused(FusedOp fused) {
-  if (fused.getBackend() != "hopper")
-    return emitError(fused.getLoc())
-           << "expected a window fused for backend 'hopper', but got '"
-           << fused.getBackend() << "'; moe-inline-fused undoes fusion";
-
+LogicalResult FunctionSplitter::splitWindow(FusedOp fused) {
   // Linears wait for the activation that they feed. Canonicalization may have
   // dropped such an input since fusion, so position alone does not tell.
   KernelOps pending;
@@ -229,11 +244,22 @@ LogicalResult FunctionSplitter::splitFused(FusedOp fused) {
       continue;
     }
     pending.activation = dyn_cast<ActivationOp>(op);
-    if (failed(splitKernelOps(linear ? KernelOps{{linear}, {}}
-                                     : std::exchange(pending, {}))))
+    if (failed(pending.activation ? splitKernelOps(std::exchange(pending, {}))
+                                  : split(&op)))
       return failure();
   }
+  return success();
+}
 
+LogicalResult FunctionSplitter::splitFused(FusedOp fused) {
+  if (fused.getBackend() != "hopper")
+    return emitError(fused.getLoc())
+           << "expected a window fused for backend 'hopper', but got '"
+           << fused.getBackend() << "'; moe-inline-fused undoes fusion";
+
+  std::optional<KernelOps> pair = getWgradPair(fused);
+  if (failed(pair ? splitKernelOps(*pair) : splitWindow(fused)))
+    return failure();
   for (auto [result, yielded] : llvm::zip_equal(
            fused.getResults(), fused.getBody()->getTerminator()->getOperands()))
     lowered.map(result, lowered.lookupOrDefault(yielded));
@@ -245,6 +271,8 @@ LogicalResult FunctionSplitter::split(Operation *op) {
     return splitGroups(groups);
   if (auto linear = dyn_cast<GroupedLinearOp>(op))
     return splitKernelOps({{linear}, {}});
+  if (auto wgrad = dyn_cast<GroupedWgradOp>(op))
+    return splitKernelOps({{}, {}, wgrad});
   if (auto activation = dyn_cast<ActivationOp>(op))
     return splitKernelOps({{}, activation});
   return splitFused(cast<FusedOp>(op));

@@ -46,8 +46,11 @@ SmallVector<bool> moe::launch::getWrittenOperands(const KernelSpec &spec) {
   if (spec.kind == KernelKind::Groups)
     return {false, true};
 
-  SmallVector<bool> written(
-      (spec.groups > 0) + (spec.kind == KernelKind::Linear), false);
+  SmallVector<bool> written(spec.groups > 0, false);
+  if (spec.kind == KernelKind::Linear)
+    written.push_back(false);
+  else if (spec.kind == KernelKind::Wgrad)
+    written.append(2 + spec.accumulates, false);
   for (const moefuse::Product &product : spec.products) {
     written.append(1 + product.hasBias + product.biasScale.has_value(), false);
     written.append(product.isKept, true);
@@ -78,6 +81,10 @@ LogicalResult KernelOp::verifyRegions() {
     return emitOpError("has a bad spec: ") << error;
 
   int bodies = getSource().has_value() + !getRegion().empty();
+  if (spec->kind == KernelKind::Wgrad)
+    return bodies == 0
+               ? success()
+               : emitOpError("is a wgrad, so takes no region and no source");
   if (spec->results.empty() && bodies != 0)
     return emitOpError("has no results, so takes no region and no source");
   if (!spec->results.empty() && bodies != 1)

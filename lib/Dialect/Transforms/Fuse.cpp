@@ -1,19 +1,10 @@
-//===- Fuse.cpp - Fuses linear -> activation -> linear windows ------------===//
-//
-// The patterns match structure alone: which linears feed an activation, and
-// which it feeds. So they serve any activation, and a backward window as well
-// as a forward one.
-//
-//===----------------------------------------------------------------------===//
+//===- Fuse.cpp - Runs the fusion patterns and reports on them ------------===//
 
-#include "Wrap.h"
+#include "Fusion.h"
 #include "mlir/IR/Remarks.h"
-#include "mlir/Rewrite/FrozenRewritePatternSet.h"
-#include "mlir/Rewrite/PatternApplicator.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "moefuse/Dialect/Transforms/Passes.h"
-#include "moefuse/Target/Backend.h"
 #include "moefuse/Target/Target.h"
-#include "llvm/ADT/MapVector.h"
 
 namespace mlir::moe {
 #define GEN_PASS_DEF_FUSEPASS
@@ -23,245 +14,13 @@ namespace mlir::moe {
 using namespace mlir;
 using namespace mlir::moe;
 
-/// What a result of a moe.fused is inside it. Any other value is itself.
-static Value getYielded(Value value) {
-  auto fused = value.getDefiningOp<FusedOp>();
-  if (!fused)
-    return value;
-  return fused.getBody()->getTerminator()->getOperand(
-      cast<OpResult>(value).getResultNumber());
-}
-
-/// Why `linear` cannot be in a window by `groups` with `op`, on any backend.
-/// The ops' verifiers have seen to it that the widths chain.
-static std::optional<std::string> findMismatch(GroupedLinearOp linear,
-                                               Operation *op, Value groups) {
-  if (linear->getBlock() != op->getBlock())
-    return "it is in another block than the activation";
-  if (linear.getGroups() != groups)
-    return "it uses other groups than the rest of the window";
-  return std::nullopt;
-}
-
 namespace {
-
-/// What became of the window around one activation.
-struct Decision {
-  /// How many linears joined it, on either side.
-  unsigned producers = 0, consumers = 0;
-  /// Why the others did not.
-  SmallVector<std::string, 1> obstacles;
-
-  void decline(GroupedLinearOp linear, const std::string &reason) {
-    obstacles.push_back(describe(linear) + " stays apart because " + reason);
-  }
-};
-
-/// What the patterns share.
-struct Fusion {
-  TargetAttr target;
-  const Backend &backend;
-  llvm::MapVector<ActivationOp, Decision> decisions;
-};
-
-/// Makes an activation the epilogue of the linears that feed it.
-///
-///   %h = moe.grouped_linear          %a = moe.fused {
-///   %a = moe.activation (%h)    =>     %h = moe.grouped_linear
-///                                      moe.activation (%h) }
-class FuseProducers : public OpRewritePattern<ActivationOp> {
-public:
-  FuseProducers(MLIRContext *context, Fusion &fusion)
-      : OpRewritePattern(context), fusion(fusion) {}
-
-  LogicalResult matchAndRewrite(ActivationOp activation,
-                                PatternRewriter &rewriter) const override {
-    if (activation->getParentOfType<FusedOp>())
-      return rewriter.notifyMatchFailure(activation, "already fused");
-    SmallVector<GroupedLinearOp, 2> candidates = findProducers(activation);
-    if (candidates.empty()) {
-      noteTakenProducers(activation);
-      return rewriter.notifyMatchFailure(activation, "no free linear feeds it");
-    }
-
-    Decision &decision = fusion.decisions[activation];
-    // All may fit where one alone does not: the rest would have to be loaded.
-    KernelOps accepted{candidates, activation};
-    if (findObstacle(accepted))
-      accepted = acceptInTurn(candidates, activation, decision);
-    if (accepted.linears.empty())
-      return rewriter.notifyMatchFailure(activation, decision.obstacles[0]);
-
-    decision.producers = accepted.linears.size();
-    wrapInFused(rewriter, getMembers(accepted), fusion.backend.name,
-                activation.getLoc());
-    return success();
-  }
-
-private:
-  /// The linears behind the each and pair inputs. Those that nothing else uses
-  /// come first, since fusing them saves a write as well as a read.
-  static SmallVector<GroupedLinearOp> findProducers(ActivationOp activation) {
-    SmallVector<GroupedLinearOp> linears, shared;
-    for (auto [index, input] : llvm::enumerate(activation.getInputs())) {
-      auto linear = input.getDefiningOp<GroupedLinearOp>();
-      Role role = activation.getInputRole(index);
-      if (linear && (role == Role::Each || role == Role::Pair) &&
-          !llvm::is_contained(shared, linear))
-        (linear->hasOneUse() ? linears : shared).push_back(linear);
-    }
-    linears.append(shared);
-    return linears;
-  }
-
-  /// Records a window that lost its linears to an earlier activation.
-  void noteTakenProducers(ActivationOp activation) const {
-    for (Value input : activation.getInputs())
-      if (auto linear = getYielded(input).getDefiningOp<GroupedLinearOp>();
-          linear && linear->getParentOfType<FusedOp>())
-        fusion.decisions[activation].decline(
-            linear, "it is fused with another activation");
-  }
-
-  static SmallVector<Operation *> getMembers(const KernelOps &ops) {
-    SmallVector<Operation *> members(ops.linears.begin(), ops.linears.end());
-    members.push_back(ops.activation);
-    return members;
-  }
-
-  KernelOps acceptInTurn(ArrayRef<GroupedLinearOp> candidates,
-                         ActivationOp activation, Decision &decision) const {
-    KernelOps accepted{{}, activation};
-    for (GroupedLinearOp linear : candidates) {
-      accepted.linears.push_back(linear);
-      if (std::optional<std::string> obstacle = findObstacle(accepted)) {
-        accepted.linears.pop_back();
-        decision.decline(linear, *obstacle);
-      }
-    }
-    return accepted;
-  }
-
-  std::optional<std::string> findObstacle(KernelOps &ops) const {
-    Value groups = ops.activation.getGroups();
-    if (!groups)
-      groups = ops.linears.front().getGroups();
-    for (GroupedLinearOp linear : ops.linears)
-      if (std::optional<std::string> mismatch =
-              findMismatch(linear, ops.activation, groups))
-        return mismatch;
-    if (std::optional<std::string> cycle = findOrderObstacle(getMembers(ops)))
-      return cycle;
-    return fusion.backend.findObstacle(ops, fusion.target);
-  }
-
-  Fusion &fusion;
-};
-
-/// Completes a window with the linears that its activation feeds.
-///
-///   %a = moe.fused { ... }           %y = moe.fused {
-///   %y = moe.grouped_linear %a   =>    %a = ...
-///                                      moe.grouped_linear %a }
-class FuseConsumers : public OpRewritePattern<FusedOp> {
-public:
-  FuseConsumers(MLIRContext *context, Fusion &fusion)
-      : OpRewritePattern(context), fusion(fusion) {}
-
-  LogicalResult matchAndRewrite(FusedOp fused,
-                                PatternRewriter &rewriter) const override {
-    auto activations = fused.getOps<ActivationOp>();
-    auto *entry = activations.empty()
-                      ? fusion.decisions.end()
-                      : fusion.decisions.find(*activations.begin());
-    if (entry == fusion.decisions.end())
-      return rewriter.notifyMatchFailure(fused, "decided by an earlier run");
-    auto &[activation, decision] = *entry;
-
-    SmallVector<Operation *> members = {fused};
-    for (GroupedLinearOp linear : findConsumers(fused, activation)) {
-      members.push_back(linear);
-      if (std::optional<std::string> obstacle = findObstacle(members)) {
-        members.pop_back();
-        decision.decline(linear, *obstacle);
-      }
-    }
-    decision.consumers = members.size() - 1;
-    if (decision.consumers == 0)
-      return rewriter.notifyMatchFailure(fused, "no linear can follow");
-    wrapInFused(rewriter, members, fusion.backend.name, fused.getLoc());
-    return success();
-  }
-
-private:
-  /// The unfused linears whose input is a result of `activation`, in order.
-  static SmallVector<GroupedLinearOp> findConsumers(FusedOp fused,
-                                                    ActivationOp activation) {
-    SmallVector<GroupedLinearOp> linears;
-    fused->getParentRegion()->walk([&](GroupedLinearOp linear) {
-      if (getYielded(linear.getInput()).getDefiningOp() == activation &&
-          !linear->getParentOfType<FusedOp>())
-        linears.push_back(linear);
-    });
-    return linears;
-  }
-
-  /// Checks `members`, which passed without the last one.
-  std::optional<std::string> findObstacle(ArrayRef<Operation *> members) const {
-    auto fused = cast<FusedOp>(members.front());
-    auto linear = cast<GroupedLinearOp>(members.back());
-    GroupedLinearOp producer = *fused.getOps<GroupedLinearOp>().begin();
-    if (std::optional<std::string> mismatch =
-            findMismatch(linear, fused, producer.getGroups()))
-      return mismatch;
-    if (std::optional<std::string> cycle = findOrderObstacle(members))
-      return cycle;
-    return fusion.backend.findObstacle({{linear}, {}}, fusion.target);
-  }
-
-  Fusion &fusion;
-};
-
 struct FusePass : moe::impl::FusePassBase<FusePass> {
   using Base::Base;
+  FailureOr<SmallVector<Operation *>> selectRoots();
   void runOnOperation() override;
 };
-
 } // namespace
-
-/// Tries `Pattern` once on each op, in program order. The greedy driver would
-/// also fold, erase and retry, and a window is to be judged exactly once.
-template <typename Pattern, typename OpType>
-static void applyOnce(ModuleOp module, Fusion &fusion) {
-  MLIRContext *context = module.getContext();
-  RewritePatternSet patterns(context);
-  patterns.add<Pattern>(context, fusion);
-  FrozenRewritePatternSet frozen(std::move(patterns));
-  PatternApplicator applicator(frozen);
-  applicator.applyDefaultCostModel();
-
-  SmallVector<OpType> ops;
-  module.walk([&](OpType op) { ops.push_back(op); });
-  PatternRewriter rewriter(context);
-  for (OpType op : ops)
-    (void)applicator.matchAndRewrite(op, rewriter);
-}
-
-static std::string explain(const Decision &decision, StringRef backend) {
-  std::string obstacles = llvm::join(decision.obstacles, "; ");
-  if (decision.producers == 0)
-    return "not fused: " + obstacles;
-
-  auto linears = [](unsigned count) {
-    return count == 1 ? "linear" : std::to_string(count) + " linears";
-  };
-  std::string window = linears(decision.producers) + " -> activation";
-  if (decision.consumers > 0)
-    window += " -> " + linears(decision.consumers);
-  window += " for backend " + backend.str();
-  return obstacles.empty() ? "fused " + window
-                           : "partly fused: " + window + "; " + obstacles;
-}
 
 /// Gives the remark to the context's remark engine if that asks for it. An opt
 /// tool always has an engine, but by default one that drops everything.
@@ -275,6 +34,23 @@ static void report(Location loc, bool isWhole, StringRef message) {
     emitRemark(loc, message);
 }
 
+/// The module, or those of its functions that the option `only` names.
+FailureOr<SmallVector<Operation *>> FusePass::selectRoots() {
+  ModuleOp module = getOperation();
+  for (const std::string &name : only)
+    if (!module.lookupSymbol<FunctionOpInterface>(name))
+      return emitError(module.getLoc())
+             << "expected the name of a function to fuse, but got '" << name
+             << "'";
+  if (only.empty())
+    return SmallVector<Operation *>{module};
+  SmallVector<Operation *> roots;
+  for (auto function : module.getOps<FunctionOpInterface>())
+    if (llvm::is_contained(only, function.getName()))
+      roots.push_back(function);
+  return roots;
+}
+
 void FusePass::runOnOperation() {
   ModuleOp module = getOperation();
   FailureOr<TargetAttr> resolved = resolveTarget(module, target);
@@ -285,20 +61,21 @@ void FusePass::runOnOperation() {
   if (failed(selected))
     return signalPassFailure();
 
-  // Producers go first everywhere: a linear between two activations gains more
-  // from taking the second as its epilogue than from joining the first.
-  Fusion fusion{*resolved, **selected, {}};
-  applyOnce<FuseProducers, ActivationOp>(module, fusion);
-  applyOnce<FuseConsumers, FusedOp>(module, fusion);
+  FailureOr<SmallVector<Operation *>> roots = selectRoots();
+  if (failed(roots))
+    return signalPassFailure();
 
-  for (auto &[activation, decision] : fusion.decisions) {
-    std::string message = explain(decision, fusion.backend.name);
-    bool isWhole = decision.obstacles.empty();
-    if (isWhole || !strict) {
-      report(activation.getLoc(), isWhole, message);
+  SmallVector<Verdict> verdicts;
+  for (Operation *root : *roots) {
+    verdicts.append(fuseWindows(root, **selected, *resolved));
+    verdicts.append(fuseBiasGradients(root, **selected, *resolved));
+  }
+  for (const Verdict &verdict : verdicts) {
+    if (verdict.isWhole || !strict) {
+      report(verdict.loc, verdict.isWhole, verdict.message);
       continue;
     }
-    emitError(activation.getLoc(), message).attachNote()
+    emitError(verdict.loc, verdict.message).attachNote()
         << "strict=true makes this an error";
     signalPassFailure();
   }

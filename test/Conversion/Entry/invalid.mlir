@@ -28,7 +28,7 @@ func.func @f_workspace_size() {
 
 // -----
 
-// expected-error @+1 {{expected argument #1 of @f to be a ranked tensor without an encoding, or a !moe.groups, but got 'f32'}}
+// expected-error @+1 {{expected argument #1 of @f to be a ranked tensor with no encoding but #moe.per_expert, or a !moe.groups, but got 'f32'}}
 func.func @f(%x: tensor<2xf32>, %y: f32) {
   return
 }
@@ -113,4 +113,18 @@ func.func @f(%g: !moe.groups<4>,
   %0 = moe.activation relu(%x) by %g : !moe.groups<4> : (tensor<5x8xf32>) -> tensor<5x8xf32>
   %1 = moe.activation relu(%y) by %g : !moe.groups<4> : (tensor<6x8xf32>) -> tensor<6x8xf32>
   return
+}
+
+// -----
+
+// expected-error @+1 {{to be of rank 3 with positive, static extents, since it is #moe.per_expert}}
+func.func @f(%w: tensor<?x8xf32, #moe.per_expert>) {
+  return
+}
+
+// -----
+
+func.func @f(%w: tensor<2x8x8xf32, #moe.per_expert>) -> tensor<2x8x8xf32, #moe.per_expert> {
+  // expected-error @+1 {{expected result #0 of @f to come from a moe.grouped_wgrad}}
+  return %w : tensor<2x8x8xf32, #moe.per_expert>
 }

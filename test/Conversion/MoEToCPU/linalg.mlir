@@ -48,7 +48,7 @@ func.func @static_rows(%g: !moe.groups<3>, %x: tensor<?x8xf32>, %y: tensor<5x8xf
 // CHECK-NEXT:          %[[SCALED:.*]] = arith.mulf %[[SCALE]], %[[WIDE]]
 // CHECK-NEXT:          %[[TOTAL:.*]] = arith.addf %[[SUM]], %[[SCALED]]
 // CHECK-NEXT:          arith.truncf %[[TOTAL]]
-// CHECK:           tensor.extract_slice %arg2[%{{.*}}, 128, 0] [1, 22, 37]
+// CHECK:           tensor.extract_slice %{{.*}}[128, 0] [22, 37]
 func.func @linear(%g: !moe.groups<3>, %x: tensor<?x37xbf16>, %w: tensor<3x150x37xbf16>,
                   %b: tensor<3x150xbf16>, %s: tensor<?xf32>) -> tensor<?x150xbf16> {
   %y = moe.grouped_linear %x, %w by %g bias %b scaled_by %s : tensor<?xf32>

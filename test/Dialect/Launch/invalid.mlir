@@ -81,3 +81,8 @@ func.func @f() {
   %n = moe_launch.rows %slot : memref<?xi8>
   return
 }
+
+// -----
+
+// expected-error @+1 {{is a wgrad, so takes no region and no source}}
+moe_launch.kernel @k "kind=wgrad groups=4 results=each:f32" source ["out[0] = in[0];"]

@@ -64,7 +64,8 @@ func.func @group_sum(%x: !x, %w: !w, %g: !g) -> tensor<4x256xf32> {
   // expected-remark-re @+1 {{not fused: {{.*}} sums over a group's rows need a kernel of their own}}
   %sum = moe.activation (%h) by %g : !g : (!x) -> (group tensor<4x256xf32>) {
   ^bb0(%v: f32):
-    moe.yield %v : f32
+    %square = arith.mulf %v, %v : f32
+    moe.yield %square : f32
   }
   return %sum : tensor<4x256xf32>
 }
@@ -139,15 +140,43 @@ func.func @weights_stored_differently(%x: !x, %w: !w, %g: !g) -> !x {
   return %y : !x
 }
 
-// Of the two, the one that need not be stored is fused.
-// CHECK-LABEL: func @linears_on_different_inputs
-// CHECK-NEXT:    moe.grouped_linear %arg0
+// CHECK-LABEL: func @one_weight_per_expert
+// CHECK-NEXT:    moe.grouped_linear {{.*}}#moe.per_expert
 // CHECK-NEXT:    moe.fused
-// CHECK-NEXT:      moe.grouped_linear %arg1
-func.func @linears_on_different_inputs(%x: !x, %z: !x, %w: !w, %g: !g) -> (!x, !x) {
+func.func @one_weight_per_expert(%x: !x, %w: !w, %apart: tensor<4x256x256xbf16, #moe.per_expert>, %g: !g) -> !x {
   %gate = moe.grouped_linear %x, %w by %g : !x, !w -> !x
-  %up = moe.grouped_linear %z, %w by %g : !x, !w -> !x
-  // expected-remark-re @+1 {{partly fused: {{.*}} the linears read different inputs}}
+  %up = moe.grouped_linear %x, %apart by %g : !x, tensor<4x256x256xbf16, #moe.per_expert> -> !x
+  // expected-remark-re @+1 {{partly fused: {{.*}} one weight is #moe.per_expert and the other is not}}
   %a = moe.activation swiglu(%gate, %up) by %g : !g : (!x, !x) -> !x
-  return %a, %gate : !x, !x
+  return %a : !x
+}
+
+// CHECK-LABEL: func @f32_wgrad
+// CHECK-NOT:     moe.fused
+func.func @f32_wgrad(%dy: tensor<?x8xf32>, %g: !g) -> (tensor<4x8x8xf32>, tensor<4x8xf32>) {
+  %dw = moe.grouped_wgrad %dy, %dy by %g : tensor<?x8xf32>, tensor<?x8xf32> -> tensor<4x8x8xf32>
+  // expected-remark-re @+1 {{not fused: moe.grouped_wgrad at {{.*}} stays apart because {{.*}}bf16 or f16, got f32}}
+  %db = moe.activation (%dy) by %g : !g : (tensor<?x8xf32>) -> (group tensor<4x8xf32>) {
+  ^bb0(%v: f32):
+    moe.yield %v : f32
+  }
+  return %dw, %db : tensor<4x8x8xf32>, tensor<4x8xf32>
+}
+
+// CHECK-LABEL: func @bias_scale_needs_the_wgrad
+// CHECK-NOT:     moe.fused
+func.func @bias_scale_needs_the_wgrad(%dy: !x, %g: !g) -> (!x, tensor<4x256xf32>) {
+  %dw = moe.grouped_wgrad %dy, %dy by %g : !x, !x -> !w
+  %y = moe.grouped_linear %dy, %dw by %g : !x, !w -> !x
+  %s = moe.activation (%y) by %g : !g : (!x) -> (row !row) {
+  ^bb0(%v: f32):
+    moe.yield %v : f32
+  }
+  // expected-remark-re @+1 {{not fused: {{.*}} uses a value of the window and the window uses its result}}
+  %db = moe.activation (%dy, row %s) by %g : !g : (!x, !row) -> (group tensor<4x256xf32>) {
+  ^bb0(%v: f32, %scale: f32):
+    %product = arith.mulf %v, %scale : f32
+    moe.yield %product : f32
+  }
+  return %y, %db : !x, tensor<4x256xf32>
 }

@@ -20,11 +20,20 @@ namespace mlir::moe {
 ///   - it is one block of moe ops and a func.return;
 ///   - its arguments and results are groups, or tensors of bf16, f16, f32, i32
 ///     or i64 that fit a moefuse_rt_tensor and are static but for their rows;
+///   - a wgrad computes each of its results that is #moe.per_expert;
 ///   - the returned counts know every tensor and every moe.groups result.
 FailureOr<RowCounts> checkEntry(FunctionOpInterface function);
 
 /// The tensor that a caller passes for an argument or a result of this type.
 RankedTensorType getStorageType(Type type);
+
+/// The buffer for a caller's tensor, of which only the last stride is known.
+/// That of a #moe.per_expert tensor is a memref of its matrices' buffers.
+MemRefType getCallerBufferType(RankedTensorType type);
+
+/// The argument whose buffer a caller may also pass for this result, or null.
+/// It is the addend of the wgrads that make the result, and has no other use.
+BlockArgument findInPlaceAddend(Value result);
 
 /// Each adds one C symbol of the function called `name`, as an llvm.func at the
 /// insertion point, and leaves the builder in its empty body. The body's first

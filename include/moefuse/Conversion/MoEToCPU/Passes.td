@@ -12,6 +12,9 @@ def MoEToLinalgPass : Pass<"moe-to-linalg", "::mlir::ModuleOp"> {
     result, so dead rows are never read. A groups value becomes the tensor of
     starts and lengths that the runtime's ABI describes.
 
+    A `#moe.per_expert` tensor becomes a memref of matrices. For such a result,
+    the function takes one more argument, fills it and returns it.
+
     Each public function gains a last result, an i32 status, which is that of
     the first groups value with bad sizes. Private functions are removed; calls
     and `moe.fused` must have been inlined.
@@ -29,7 +32,8 @@ def BufferizeEntriesPass : Pass<"moe-bufferize-entries", "::mlir::ModuleOp"> {
   let description = [{
     Tensor arguments become read-only memrefs, and tensor results become
     trailing memref arguments, which are computed in place where possible.
-    Upstream's one-shot bufferization does the rest.
+    A returned memref argument moves among them. Upstream's one-shot
+    bufferization does the rest.
   }];
   let dependentDialects = ["::mlir::bufferization::BufferizationDialect",
                            "::mlir::linalg::LinalgDialect",

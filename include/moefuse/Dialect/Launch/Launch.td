@@ -123,7 +123,7 @@ def Launch_ViewOp : Launch_Op<"view", [Pure]> {
     ```
   }];
   let arguments = (ins Launch_Bytes:$slot, Optional<Index>:$rows);
-  let results = (outs MemRefRankOf<[AnyType], [1, 2]>:$result);
+  let results = (outs MemRefRankOf<[AnyType], [1, 2, 3]>:$result);
   let assemblyFormat = "$slot (`rows` $rows^)? attr-dict `:` type($result)";
   let hasVerifier = 1;
 }

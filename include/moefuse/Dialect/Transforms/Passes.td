@@ -26,7 +26,7 @@ def FusePass : Pass<"moe-fuse", "::mlir::ModuleOp"> {
     Wraps each activation in `moe.fused`, with the grouped linears that feed it
     and those that it feeds, as far as the backend can run them. Each window
     gets one remark, at its activation, that says what fused and why the rest
-    did not.
+    did not. Likewise joins a bias's gradient with a wgrad of the same gradient.
   }];
   let dependentDialects = ["::mlir::moe::MoEDialect"];
   let options = [
@@ -35,7 +35,9 @@ def FusePass : Pass<"moe-fuse", "::mlir::ModuleOp"> {
     Option<"backend", "backend", "std::string", [{"auto"}],
            "auto, hopper or cpu">,
     Option<"strict", "strict", "bool", "false",
-           "Make a window that does not fuse whole an error">
+           "Make a window that does not fuse whole an error">,
+    ListOption<"only", "only", "std::string",
+               "Fuse only in these functions (unstable)">
   ];
 }
 

@@ -1,0 +1,50 @@
+//===- Buffers.cpp - The buffers that a caller passes ---------------------===//
+
+#include "moefuse/Conversion/Entry/Entry.h"
+#include "moefuse/Dialect/IR/MoE.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+
+RankedTensorType moe::getStorageType(Type type) {
+  if (auto groups = dyn_cast<GroupsType>(type))
+    return RankedTensorType::get({groups.getCount() + 1, 2},
+                                 IntegerType::get(type.getContext(), 32));
+  return cast<RankedTensorType>(type);
+}
+
+static MemRefType getStridedType(ArrayRef<int64_t> shape, Type element) {
+  if (shape.size() <= 1)
+    return MemRefType::get(shape, element);
+  SmallVector<int64_t> strides(shape.size(), ShapedType::kDynamic);
+  strides.back() = 1;
+  return MemRefType::get(
+      shape, element,
+      StridedLayoutAttr::get(element.getContext(), /*offset=*/0, strides));
+}
+
+MemRefType moe::getCallerBufferType(RankedTensorType type) {
+  ArrayRef<int64_t> shape = type.getShape();
+  if (!isPerExpert(type))
+    return getStridedType(shape, type.getElementType());
+  return MemRefType::get(
+      shape.take_front(),
+      getStridedType(shape.drop_front(), type.getElementType()));
+}
+
+BlockArgument moe::findInPlaceAddend(Value result) {
+  if (isa<BlockArgument>(result))
+    return {};
+  for (Value value = result; value && value.hasOneUse();) {
+    if (auto argument = dyn_cast<BlockArgument>(value))
+      return argument;
+    if (auto fused = value.getDefiningOp<FusedOp>())
+      value = fused.getBody()->getTerminator()->getOperand(
+          cast<OpResult>(value).getResultNumber());
+    else if (auto wgrad = value.getDefiningOp<GroupedWgradOp>())
+      value = wgrad.getAddend();
+    else
+      break;
+  }
+  return {};
+}

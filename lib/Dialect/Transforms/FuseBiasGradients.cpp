@@ -1,0 +1,86 @@
+//===- FuseBiasGradients.cpp - Lets a bias's gradient ride on a wgrad -----===//
+
+#include "Fusion.h"
+#include "Wrap.h"
+#include "moefuse/Analysis/BiasGradient.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+
+namespace {
+
+struct Fusion {
+  TargetAttr target;
+  const Backend &backend;
+  SmallVector<Verdict> verdicts;
+};
+
+/// Saves a pass over the gradient, which the wgrad loads anyway.
+///
+///   %dw = moe.grouped_wgrad %dy, %x         %dw, %db = moe.fused {
+///   %db = moe.activation (%dy) -> group  =>   moe.grouped_wgrad %dy, %x
+///                                             moe.activation (%dy) -> group }
+class JoinWgrad : public OpRewritePattern<ActivationOp> {
+public:
+  JoinWgrad(MLIRContext *context, Fusion &fusion)
+      : OpRewritePattern(context), fusion(fusion) {}
+
+  LogicalResult matchAndRewrite(ActivationOp activation,
+                                PatternRewriter &rewriter) const override {
+    std::optional<BiasGradient> bias = matchBiasGradient(activation);
+    if (!bias || activation->getParentOfType<FusedOp>())
+      return rewriter.notifyMatchFailure(activation, "no free bias gradient");
+
+    SmallVector<std::string, 1> obstacles;
+    for (GroupedWgradOp wgrad : findWgrads(activation, bias->gradient)) {
+      if (std::optional<std::string> reason = findObstacle(wgrad, activation)) {
+        obstacles.push_back(describe(wgrad) + " stays apart because " +
+                            *reason);
+        continue;
+      }
+      StringRef backend = fusion.backend.name;
+      wrapInFused(rewriter, {wgrad, activation}, backend, wgrad.getLoc());
+      fusion.verdicts.push_back(
+          {activation.getLoc(), /*isWhole=*/true,
+           "fused wgrad and bias gradient for backend " + backend.str()});
+      return success();
+    }
+    if (!obstacles.empty())
+      fusion.verdicts.push_back({activation.getLoc(), /*isWhole=*/false,
+                                 "not fused: " + llvm::join(obstacles, "; ")});
+    return rewriter.notifyMatchFailure(activation, "no wgrad can take it");
+  }
+
+private:
+  /// The unfused wgrads that sum `gradient` over the same groups, in order.
+  static SmallVector<GroupedWgradOp> findWgrads(ActivationOp activation,
+                                                Value gradient) {
+    SmallVector<GroupedWgradOp> wgrads;
+    for (auto wgrad : activation->getBlock()->getOps<GroupedWgradOp>())
+      if (wgrad.getGradient() == gradient &&
+          wgrad.getGroups() == activation.getGroups())
+        wgrads.push_back(wgrad);
+    return wgrads;
+  }
+
+  std::optional<std::string> findObstacle(GroupedWgradOp wgrad,
+                                          ActivationOp activation) const {
+    if (std::optional<std::string> cycle =
+            findOrderObstacle({wgrad, activation}))
+      return cycle;
+    return fusion.backend.findObstacle({{}, activation, wgrad}, fusion.target);
+  }
+
+  Fusion &fusion;
+};
+
+} // namespace
+
+SmallVector<Verdict> moe::fuseBiasGradients(Operation *root,
+                                            const Backend &backend,
+                                            TargetAttr target) {
+  Fusion fusion{target, backend, {}};
+  applyOnce<JoinWgrad, ActivationOp>(root, fusion);
+  return std::move(fusion.verdicts);
+}

@@ -1,0 +1,48 @@
+//===- Fusion.h - The parts of moe-fuse -------------------------*- C++ -*-===//
+
+#ifndef MOEFUSE_LIB_DIALECT_TRANSFORMS_FUSION_H
+#define MOEFUSE_LIB_DIALECT_TRANSFORMS_FUSION_H
+
+#include "mlir/Rewrite/FrozenRewritePatternSet.h"
+#include "mlir/Rewrite/PatternApplicator.h"
+#include "moefuse/Target/Backend.h"
+
+namespace mlir::moe {
+
+/// What became of ops that could have run together. Each is one remark.
+struct Verdict {
+  Location loc;
+  /// Whether all of them joined.
+  bool isWhole;
+  std::string message;
+};
+
+/// Fuses the linear -> activation -> linear windows in `root`.
+SmallVector<Verdict> fuseWindows(Operation *root, const Backend &backend,
+                                 TargetAttr target);
+
+/// Joins each bias's gradient in `root` with a wgrad of the same gradient.
+SmallVector<Verdict> fuseBiasGradients(Operation *root, const Backend &backend,
+                                       TargetAttr target);
+
+/// Tries `Pattern` once on each op, in program order. The greedy driver would
+/// also fold, erase and retry, and a window is to be judged exactly once.
+template <typename Pattern, typename OpType, typename State>
+void applyOnce(Operation *root, State &state) {
+  MLIRContext *context = root->getContext();
+  RewritePatternSet patterns(context);
+  patterns.add<Pattern>(context, state);
+  FrozenRewritePatternSet frozen(std::move(patterns));
+  PatternApplicator applicator(frozen);
+  applicator.applyDefaultCostModel();
+
+  SmallVector<OpType> ops;
+  root->walk([&](OpType op) { ops.push_back(op); });
+  PatternRewriter rewriter(context);
+  for (OpType op : ops)
+    (void)applicator.matchAndRewrite(op, rewriter);
+}
+
+} // namespace mlir::moe
+
+#endif // MOEFUSE_LIB_DIALECT_TRANSFORMS_FUSION_H
