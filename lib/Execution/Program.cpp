@@ -18,15 +18,18 @@ using llvm::Expected;
 // Function
 //===----------------------------------------------------------------------===//
 
-Expected<int64_t>
+// UBSan would look for a type tag in front of the JIT's code.
+#define CALLS_JIT __attribute__((no_sanitize("function")))
+
+CALLS_JIT Expected<int64_t>
 Function::getWorkspaceSize(const moefuse_rt_tensor *tensors) const {
   if (Error error = signature.checkArgumentSizes(tensors))
     return error;
   return workspaceSize(tensors);
 }
 
-Error Function::run(const moefuse_rt_tensor *tensors, void *workspace,
-                    int device, void *stream) const {
+CALLS_JIT Error Function::run(const moefuse_rt_tensor *tensors, void *workspace,
+                              int device, void *stream) const {
   if (Error error = signature.checkCall(tensors))
     return error;
   auto address = reinterpret_cast<uintptr_t>(workspace);
