@@ -79,9 +79,9 @@ private:
       };
       auto locateWeight = [&](int box, int k) -> BoxSource {
         const int plane = box % kPlanes, chunk = box / kPlanes;
-        const int n = plane == 0
-                          ? Shape::template getColumn<0>(tile, chunk)
-                          : Shape::template getColumn<kPlanes - 1>(tile, chunk);
+        int n = Shape::template getColumn<0>(tile, chunk);
+        if (plane != 0)
+          n = Shape::template getColumn<kPlanes - 1>(tile, chunk);
         const ExpertMatrix weight =
             findExpert<Spec>(experts, plane, tile.group);
         return {params.weights[plane],

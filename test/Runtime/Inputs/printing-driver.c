@@ -1,0 +1,65 @@
+// Stands in for libcuda.so.1: it runs nothing, and prints each launch and copy.
+// MOCK_MAJOR sets the device's compute capability.
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SUCCEEDS(name)                                                         \
+  int name(void) { return 0; }
+
+SUCCEEDS(cuCtxGetCurrent)
+SUCCEEDS(cuCtxGetDevice)
+SUCCEEDS(cuCtxGetId)
+SUCCEEDS(cuCtxSetCurrent)
+SUCCEEDS(cuDeviceGet)
+SUCCEEDS(cuDeviceGetName)
+SUCCEEDS(cuDevicePrimaryCtxRetain)
+SUCCEEDS(cuEventCreate)
+SUCCEEDS(cuEventDestroy_v2)
+SUCCEEDS(cuEventElapsedTime)
+SUCCEEDS(cuEventElapsedTime_v2)
+SUCCEEDS(cuEventRecord)
+SUCCEEDS(cuEventSynchronize)
+SUCCEEDS(cuFuncSetAttribute)
+SUCCEEDS(cuGetErrorString)
+SUCCEEDS(cuInit)
+SUCCEEDS(cuMemAlloc_v2)
+SUCCEEDS(cuMemFree_v2)
+SUCCEEDS(cuMemHostAlloc)
+SUCCEEDS(cuMemcpy)
+SUCCEEDS(cuTensorMapEncodeTiled)
+SUCCEEDS(cuThreadExchangeStreamCaptureMode)
+
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+  enum { kComputeCapabilityMajor = 75 };
+  const char *major = getenv("MOCK_MAJOR");
+  *value = attribute != kComputeCapabilityMajor ? 0 : major ? atoi(major) : 9;
+  return 0;
+}
+
+int cuModuleLoadData(void **module, const void *image) {
+  puts("load");
+  return memcmp(image, "\177ELF", 4) != 0;
+}
+
+int cuModuleGetFunction(char **function, void *module, const char *name) {
+  *function = strdup(name);
+  return 0;
+}
+
+int cuOccupancyMaxActiveClusters(int *clusters) {
+  *clusters = 66;
+  return 0;
+}
+
+/// A launch's configuration begins with its grid and its block.
+int cuLaunchKernelEx(const unsigned *config, const char *function) {
+  printf("%s<<<%u, %u>>>\n", function, config[0], config[3]);
+  return 0;
+}
+
+int cuMemcpyAsync(void *to, const void *from, size_t bytes) {
+  printf("copy %zu\n", bytes);
+  return 0;
+}
