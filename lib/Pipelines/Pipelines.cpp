@@ -8,7 +8,6 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Pass/PassManager.h"
-#include "mlir/Transforms/Passes.h"
 #include "moefuse/Conversion/MoEToCPU/Passes.h"
 #include "moefuse/Conversion/MoEToCUDA/Passes.h"
 #include "moefuse/Dialect/IR/MoE.h"
@@ -38,28 +37,51 @@ struct RejectOptionPass
   std::string message;
 };
 
+/// The flags of moe-to-cpu.
+struct CPUOptions : PassPipelineOptions<CPUOptions> {
+  Option<bool> differentiate{
+      *this, "differentiate",
+      llvm::cl::desc("Add each function's forward and backward pass")};
+  Option<bool> saveActivations{
+      *this, "save-activations",
+      llvm::cl::desc("Save the results of activations for the backward pass")};
+};
+
 } // namespace
 
 static bool isForCPU(const PipelineOptions &options) {
   return options.target == "cpu";
 }
 
-void moe::buildFusionStage(OpPassManager &pm, const PipelineOptions &options) {
+static std::optional<StringRef> findConflict(const PipelineOptions &options) {
   if (isForCPU(options) && !options.tiling.empty())
-    pm.addPass(std::make_unique<RejectOptionPass>(
-        "a tiling needs a GPU, but the target is cpu"));
+    return "a tiling needs a GPU, but the target is cpu";
+  if (options.saveActivations && !options.differentiate)
+    return "save-activations=true needs differentiate=true";
+  if (!options.keepPrimal && !options.differentiate)
+    return "keep-primal=false needs differentiate=true";
+  if (!options.fuseOnly.empty() && !options.fuse)
+    return "fuse-only needs fuse=true";
+  return std::nullopt;
+}
+
+static SmallVector<std::string> splitNames(StringRef list) {
+  SmallVector<StringRef> names;
+  list.split(names, ',', /*MaxSplit=*/-1, /*KeepEmpty=*/!list.empty());
+  return llvm::to_vector_of<std::string>(names);
+}
+
+void moe::buildFusionStage(OpPassManager &pm, const PipelineOptions &options) {
+  if (std::optional<StringRef> conflict = findConflict(options))
+    pm.addPass(std::make_unique<RejectOptionPass>(conflict->str()));
   pm.addPass(createSetTargetPass({options.target, options.backend}));
-  // Earlier fusion may have been for another target, or less strict.
-  pm.addPass(createInlineFusedPass());
-  pm.addPass(createInlinerPass());
-  pm.addPass(createSymbolDCEPass());
-  // CSE makes equal groups one value, which canonicalization then relies on.
-  pm.addPass(createCSEPass());
-  pm.addPass(createCanonicalizerPass());
-  pm.addPass(createCSEPass());
-  if (options.fuse)
+  if (options.differentiate)
     pm.addPass(
-        createFusePass({options.target, options.backend, options.strict, {}}));
+        createDifferentiatePass({options.saveActivations, options.keepPrimal}));
+  buildSimplifyPipeline(pm);
+  if (options.fuse)
+    pm.addPass(createFusePass({options.target, options.backend, options.strict,
+                               splitNames(options.fuseOnly)}));
 }
 
 static void addKernelPasses(OpPassManager &pm, const PipelineOptions &options) {
@@ -85,9 +107,11 @@ void moe::buildLLVMStage(OpPassManager &pm, const PipelineOptions &options) {
   buildLowerToCPUPipeline(pm);
 }
 
-static void buildCPUPipeline(OpPassManager &pm) {
+static void buildCPUPipeline(OpPassManager &pm, const CPUOptions &flags) {
   PipelineOptions options;
   options.target = "cpu";
+  options.differentiate = flags.differentiate.getValue();
+  options.saveActivations = flags.saveActivations.getValue();
   buildFusionStage(pm, options);
   buildLLVMStage(pm, options);
 }
@@ -113,9 +137,9 @@ void moe::registerMoEPasses() {
     registerMoETransformsPasses();
     registerMoEToCPUPasses();
     registerMoEToCUDAPasses();
-    PassPipelineRegistration<>("moe-to-cpu",
-                               "Compiles moe ops to LLVM for the host",
-                               buildCPUPipeline);
+    PassPipelineRegistration<CPUOptions>(
+        "moe-to-cpu", "Compiles moe ops to LLVM for the host",
+        buildCPUPipeline);
     PassPipelineRegistration<PipelineOptions>(
         "moe-to-cuda", "Compiles moe ops to LLVM that launches CUDA kernels",
         buildCUDAPipeline);

@@ -41,17 +41,33 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
       *this, "precise-math",
       llvm::cl::desc("Never use hardware approximations in activations"),
       llvm::cl::init(false)};
+  Option<bool> differentiate{
+      *this, "differentiate",
+      llvm::cl::desc("Add each function's forward and backward pass"),
+      llvm::cl::init(false)};
+  Option<bool> saveActivations{
+      *this, "save-activations",
+      llvm::cl::desc("Save the results of activations for the backward pass"),
+      llvm::cl::init(false)};
+  Option<bool> keepPrimal{
+      *this, "keep-primal",
+      llvm::cl::desc("Keep the functions that were differentiated (unstable)"),
+      llvm::cl::init(true)};
   Option<std::string> tiling{
       *this, "tiling",
       llvm::cl::desc("Force a tiling, as in 128x256-cooperative-2 (unstable)")};
   Option<bool> fuse{*this, "fuse",
                     llvm::cl::desc("Whether to fuse at all (unstable)"),
                     llvm::cl::init(true)};
+  Option<std::string> fuseOnly{
+      *this, "fuse-only",
+      llvm::cl::desc("Fuse only in these functions, as in f,g (unstable)")};
 };
 
 /// A whole pipeline is these three stages in order, each on a builtin.module.
 ///
-/// Inlines calls, simplifies and fuses. Functions keep their tensor signatures.
+/// Inlines calls, simplifies, differentiates if asked, and fuses. Functions
+/// keep their tensor signatures.
 void buildFusionStage(OpPassManager &pm, const PipelineOptions &options);
 /// Decides the kernels, which `getKernels` then lists. The CPU has none.
 void buildKernelStage(OpPassManager &pm, const PipelineOptions &options);

@@ -117,7 +117,20 @@ static Expression expressConstant(Attribute attribute) {
       decimal.str().str()};
 }
 
-static Expression expressLogistic(Logistic logistic) {
+/// An earlier `1 / d` for a quotient `n / d`, or null.
+static Value findReciprocal(Operation *quotient) {
+  for (Operation *user : quotient->getOperand(1).getUsers())
+    if (isa<arith::DivFOp>(user) && user->isBeforeInBlock(quotient) &&
+        matchPattern(user->getOperand(0), m_OneFloat()))
+      return user->getResult(0);
+  return {};
+}
+
+static Expression expressLogistic(Operation *quotient, Logistic logistic) {
+  // A derivative needs both σ and n·σ.
+  if (Value sigma = findReciprocal(quotient))
+    return {"$0 * $1", {logistic.numerator, sigma}};
+
   Expression expression{"Math::logistic(-$0)", {logistic.exponent}};
   if (auto negation = logistic.exponent.getDefiningOp<arith::NegFOp>())
     expression = {"Math::logistic($0)", {negation.getOperand()}};
@@ -139,7 +152,7 @@ static Expression express(Operation *op) {
   if (auto constant = dyn_cast<arith::ConstantOp>(op))
     return expressConstant(constant.getValue());
   if (std::optional<Logistic> logistic = matchLogistic(op->getResult(0)))
-    return expressLogistic(*logistic);
+    return expressLogistic(op, *logistic);
 
   StringRef pattern = getPattern(op->getName());
   if (auto compare = dyn_cast<arith::CmpFOp>(op))

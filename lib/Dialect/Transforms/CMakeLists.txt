@@ -1,8 +1,14 @@
 moefuse_library(MoEFuseTransforms
+  Differentiate/ActivationDraft.cpp
+  Differentiate/Adjoint.cpp
+  Differentiate/Pass.cpp
+  Differentiate/Scalars.cpp
+  Differentiate/Tensors.cpp
   Fuse.cpp
   FuseBiasGradients.cpp
   FuseWindows.cpp
   InlineFused.cpp
   SetTarget.cpp
+  Simplify.cpp
   Wrap.cpp
-  LINK MoEFuseIR MoEFuseTarget)
+  LINK MoEFuseAnalysis MoEFuseIR MoEFuseTarget)

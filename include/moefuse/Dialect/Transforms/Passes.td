@@ -5,6 +5,22 @@
 
 include "mlir/Pass/PassBase.td"
 
+def DifferentiatePass : Pass<"moe-differentiate", "::mlir::ModuleOp"> {
+  let summary = "Adds the forward and backward passes of each public function";
+  let description = [{
+    Inlines and simplifies, then adds for each public `@f` the functions
+    `@f_forward`, `@f_backward` and, if a gradient is delayed,
+    `@f_backward_weights`. Callers connect them by `moe.name`.
+  }];
+  let dependentDialects = ["::mlir::moe::MoEDialect"];
+  let options = [
+    Option<"saveActivations", "save-activations", "bool", "false",
+           "Save the results of activations instead of recomputing them">,
+    Option<"keepPrimal", "keep-primal", "bool", "true",
+           "Keep the original functions (unstable)">
+  ];
+}
+
 def SetTargetPass : Pass<"moe-set-target", "::mlir::ModuleOp"> {
   let summary = "Records the target on the module";
   let description = [{
