@@ -1,17 +1,20 @@
 """Compiles the expert MLP of Mixture-of-Experts models, with any elementwise activation."""
 
-from . import _capi, activations
+from . import _capi, activations, nn
 from ._capi import check_errors
 from ._explain import Explanation, explain, precompile
 from ._mlp import grouped_mlp
+from ._operands import PerExpert
 from ._options import options
 
 __all__ = [
     "Explanation",
+    "PerExpert",
     "activations",
     "check_errors",
     "explain",
     "grouped_mlp",
+    "nn",
     "options",
     "precompile",
 ]

@@ -68,6 +68,7 @@ def _make_error(status: int, get_message: Callable[[], bytes]) -> Exception:
     return kind(get_message().decode(errors="replace").strip())
 
 
+@functools.cache
 def get_version() -> str:
     return str(_load_library().moefuse_version().decode())
 
@@ -83,9 +84,9 @@ def check_errors() -> None:
 
 
 class Program:
-    """A module of one function, compiled for one target.
+    """A module, compiled for one target.
 
-    `tensors` is always the address of an array of moefuse_rt_tensor.
+    `function` is an index, and `tensors` always the address of an array of moefuse_rt_tensor.
     """
 
     def __init__(self, source: str, flags: str) -> None:
@@ -110,11 +111,12 @@ class Program:
         with self._description_lock:
             return json.loads(self._library.moefuse_program_describe(self._handle))
 
-    def get_workspace_size(self, tensors: int) -> int:
+    def get_workspace_size(self, function: int, tensors: int) -> int:
         size = c_int64()
-        self._check(self._library.moefuse_program_workspace_size(self._handle, 0, tensors, size))
+        measure = self._library.moefuse_program_workspace_size
+        self._check(measure(self._handle, function, tensors, size))
         return size.value
 
-    def run(self, tensors: int, workspace: int, device: int, stream: int) -> None:
+    def run(self, function: int, tensors: int, workspace: int, device: int, stream: int) -> None:
         run = self._library.moefuse_program_run
-        self._check(run(self._handle, 0, tensors, workspace, device, stream))
+        self._check(run(self._handle, function, tensors, workspace, device, stream))

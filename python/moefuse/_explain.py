@@ -1,8 +1,9 @@
 """explain and precompile, which both watch the calls that a function makes."""
 
+import contextlib
 import dataclasses
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -74,14 +75,14 @@ class Recorder:
         self.programs: dict[Program, None] = {}
         self._notes: dict[str, None] = {}
 
-    def record(self, program: Program, notes: Iterable[str]) -> None:
-        self.programs[program] = None
-        self._notes.update(dict.fromkeys(notes))
+    def note(self, text: str) -> None:
+        self._notes[text] = None
 
-    def watch(self, call: Callable[[], object]) -> object:
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
         token = current_recorder.set(self)
         try:
-            return call()
+            yield
         finally:
             current_recorder.reset(token)
 
@@ -107,11 +108,14 @@ def explain(
 ) -> Explanation:
     """Calls `fn(*args, **kwargs)`, and reports what fused in its moefuse calls, and why not.
 
+    Calls whose inputs require grad report their backward pass too, whether or not `fn` runs it.
     With a `target` such as "sm_90a", those calls compile for it and return zeros without running.
     That needs no GPU, and the tensors may be on the CPU or the meta device.
     """
     recorder = Recorder(target, runs=target is None)
-    return recorder.summarize(recorder.watch(lambda: fn(*args, **kwargs)))
+    with recorder.watching():
+        result = fn(*args, **kwargs)
+    return recorder.summarize(result)
 
 
 def precompile(
@@ -119,11 +123,13 @@ def precompile(
 ) -> Explanation:
     """Fills the kernel cache for the moefuse calls of `fn(*args, **kwargs)`, which return zeros.
 
+    Calls whose inputs require grad fill it for their backward pass too.
     `target` is by default that of the tensors' device. With one such as "sm_90a" no GPU is needed,
     and the tensors may be on the CPU or the meta device. Their row count does not matter.
     """
     recorder = Recorder(target, runs=False)
-    recorder.watch(lambda: fn(*args, **kwargs))
+    with recorder.watching():
+        fn(*args, **kwargs)
     for program in recorder.programs:
         program.build_kernels()
     return recorder.summarize(None)

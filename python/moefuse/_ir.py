@@ -1,13 +1,11 @@
-"""Spells a signature as a module of the moe dialect, unfused."""
+"""Spells a function of the moe dialect, unfused."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
-from ._scalar import Region
-from ._signature import Argument, Signature
-
-_ELEMENT_TYPES = {
+ELEMENT_TYPES = {
     torch.bfloat16: "bf16",
     torch.float16: "f16",
     torch.float32: "f32",
@@ -15,75 +13,129 @@ _ELEMENT_TYPES = {
     torch.int64: "i64",
 }
 
-
-def _type(value: Argument) -> str:
-    extents = "".join("?x" if extent is None else f"{extent}x" for extent in value.shape)
-    return f"tensor<{extents}{_ELEMENT_TYPES[value.dtype]}>"
-
-
-def _linear(
-    result: Argument,
-    source: Argument,
-    weight: Argument,
-    bias: Argument | None,
-    bias_scale: Argument | None = None,
-) -> list[str]:
-    order = "transposed " if weight.transposed else ""
-    op = f"%{result.name} = moe.grouped_linear %{source.name}, {order}%{weight.name} by %groups"
-    if bias:
-        op += f" bias %{bias.name}"
-    if bias and bias_scale:
-        op += f" scaled_by %{bias_scale.name} : {_type(bias_scale)}"
-    return [op, f"    : {_type(source)}, {_type(weight)} -> {_type(result)}"]
+FROZEN = "moe.frozen"
+#: The compiler's name for a function's first result.
+RESULT = "result0"
 
 
-def _region(region: Region, is_scaled: bool) -> list[str]:
-    arguments, ops, result = region
+class Value(NamedTuple):
+    name: str
+    element: str
+    #: In stored order, with None for the row count.
+    shape: tuple[int | None, ...]
+    #: Whether stored order swaps a weight's last two dimensions.
+    transposed: bool = False
+    per_expert: bool = False
+    #: Of an argument: what moe-differentiate does about its gradient.
+    attributes: tuple[str, ...] = ()
+
+    @property
+    def type(self) -> str:
+        extents = "".join("?x" if extent is None else f"{extent}x" for extent in self.shape)
+        encoding = ", #moe.per_expert" if self.per_expert else ""
+        return f"tensor<{extents}{self.element}{encoding}>"
+
+
+class Formula(NamedTuple):
+    """An activation of `arity` values: the dialect's shorthand, or else a region."""
+
+    arity: int
+    shorthand: str = ""
+    arguments: tuple[str, ...] = ()
+    ops: tuple[str, ...] = ()
+    result: str = ""
+
+
+class Function(NamedTuple):
+    """Hashable. It holds no row count, stride, address or device."""
+
+    name: str
+    arguments: tuple[Value, ...]
+    body: tuple[str, ...]
+    result_type: str
+
+    def spell(self) -> str:
+        parameters = ",\n".join(
+            f"    %{value.name}: {value.type}"
+            + (f" {{{', '.join(value.attributes)}}}" if value.attributes else "")
+            for value in self.arguments
+        )
+        header = f"func.func @{self.name}(\n{parameters}) -> {self.result_type} {{"
+        return "\n".join([header, *(f"  {line}" for line in self.body), "}\n"])
+
+
+def _spell_region(formula: Formula, is_scaled: bool) -> list[str]:
+    arguments, ops, result = formula.arguments, formula.ops, formula.result
     if is_scaled:
-        arguments += ("%scale",)
-        ops += (f"%scaled = arith.mulf {result}, %scale : f32",)
+        arguments += ("%factor",)
+        ops += (f"%scaled = arith.mulf {result}, %factor : f32",)
         result = "%scaled"
     header = f"^bb0({', '.join(f'{name}: f32' for name in arguments)}):"
     return [header, *(f"  {op}" for op in (*ops, f"moe.yield {result} : f32")), "}"]
 
 
-def _activation(
-    result: Argument, products: Sequence[Argument], scale: Argument | None, signature: Signature
-) -> list[str]:
-    inputs = [("each" if p.shape == result.shape else "pair", p) for p in products]
-    if scale:
-        inputs.append(("row", scale))
-    formula = signature.activation
-    shorthand = formula if isinstance(formula, str) else ""
-    operands = ", ".join(f"{role} %{value.name}" for role, value in inputs)
-    op = f"%{result.name} = moe.activation {shorthand}({operands})"
-    op += f" by %groups : !moe.groups<{signature.experts}>"
-    if signature.interleave:
-        op += f" interleave {signature.interleave}"
-    types = f"    : ({', '.join(_type(value) for _, value in inputs)}) -> {_type(result)}"
-    if isinstance(formula, str):
-        return [op, types]
-    return [op, types + " {", *_region(formula, scale is not None)]
+class Builder:
+    """Ops name their groups by the argument that holds the sizes."""
 
+    def __init__(self) -> None:
+        self._body: list[str] = []
+        self._groups: dict[Value, str] = {}
 
-def build_forward(signature: Signature) -> str:
-    given = {argument.name: argument for argument in signature.arguments}
-    x, scale = given["x"], given.get("row_scale")
-    body = [f"%groups = moe.groups sizes %group_sizes : {_type(given['group_sizes'])}"]
+    def _get_groups(self, sizes: Value) -> str:
+        if sizes not in self._groups:
+            self._groups[sizes] = name = f"%groups{len(self._groups) or ''}"
+            self._body.append(f"{name} = moe.groups sizes %{sizes.name} : {sizes.type}")
+        return self._groups[sizes]
 
-    products = []
-    for suffix in ("",) if "w1" in given else ("_gate", "_up"):
-        weight = given[f"w1{suffix}"]
-        columns = weight.shape[2 if weight.transposed else 1]
-        products.append(Argument(f"h{suffix}", x.dtype, (None, columns)))
-        body += _linear(products[-1], x, weight, given.get(f"b1{suffix}"))
+    def add_linear(
+        self,
+        name: str,
+        source: Value,
+        weight: Value,
+        sizes: Value,
+        bias: Value | None,
+        bias_scale: Value | None = None,
+    ) -> Value:
+        result = Value(name, source.element, (None, weight.shape[2 if weight.transposed else 1]))
+        order = "transposed " if weight.transposed else ""
+        op = f"%{name} = moe.grouped_linear %{source.name}, {order}%{weight.name}"
+        op += f" by {self._get_groups(sizes)}"
+        if bias:
+            op += f" bias %{bias.name}"
+        if bias and bias_scale:
+            op += f" scaled_by %{bias_scale.name} : {bias_scale.type}"
+        self._body += [op, f"    : {source.type}, {weight.type} -> {result.type}"]
+        return result
 
-    activated = Argument("a", x.dtype, (None, signature.width))
-    body += _activation(activated, products, scale, signature)
-    y = Argument("y", x.dtype, (None, signature.out_features))
-    body += _linear(y, activated, given["w2"], given.get("b2"), scale)
-    body.append(f"return %y : {_type(y)}")
+    def add_activation(
+        self,
+        name: str,
+        formula: Formula,
+        sources: Sequence[Value],
+        sizes: Value | None,
+        scale: Value | None,
+        interleave: int | None,
+    ) -> Value:
+        """One source for a gated formula is a pair."""
+        is_pair = len(sources) < formula.arity
+        width = (sources[0].shape[1] or 0) // (2 if is_pair else 1)
+        result = Value(name, sources[0].element, (None, width))
+        inputs = [("pair" if is_pair else "each", source) for source in sources]
+        if scale:
+            inputs.append(("row", scale))
+        operands = ", ".join(f"{role} %{value.name}" for role, value in inputs)
+        op = f"%{name} = moe.activation {formula.shorthand}({operands})"
+        if sizes:
+            op += f" by {self._get_groups(sizes)} : !moe.groups<{sizes.shape[0]}>"
+        if interleave:
+            op += f" interleave {interleave}"
+        types = f"    : ({', '.join(value.type for _, value in inputs)}) -> {result.type}"
+        if formula.shorthand:
+            self._body += [op, types]
+        else:
+            self._body += [op, types + " {", *_spell_region(formula, scale is not None)]
+        return result
 
-    parameters = ",\n".join(f"    %{a.name}: {_type(a)}" for a in signature.arguments)
-    header = f"func.func @grouped_mlp(\n{parameters}) -> {_type(y)} {{"
-    return "\n".join([header, *(f"  {line}" for line in body), "}\n"])
+    def finish(self, name: str, arguments: Sequence[Value], result: Value) -> Function:
+        body = (*self._body, f"return %{result.name} : {result.type}")
+        return Function(name, tuple(arguments), body, result.type)

@@ -1,36 +1,31 @@
-"""How a tensor is stored, and whether compiled code can read it where it lies."""
+"""How a tensor is stored, and whether compiled code can use it where it lies."""
 
+import functools
 from collections.abc import Sequence
-from typing import NamedTuple
-
-import torch
+from typing import TypeVar
 
 #: Kernels want addresses and strides that are multiples of this many bytes. The CPU follows the
 #: same rule, so that it reports the copies that a GPU would make.
 ALIGNMENT = 16
 
-
-class Layout(NamedTuple):
-    """Of a tensor whose dimensions are in stored order. A row count is None."""
-
-    shape: tuple[int | None, ...]
-    strides: tuple[int, ...]
-    #: Whether stored order swaps the last two dimensions.
-    transposed: bool = False
-    #: Why the tensor must first be copied, if it must.
-    flaw: str | None = None
+#: A row count is None.
+Shape = tuple[int | None, ...]
+_T = TypeVar("_T")
 
 
-def get_dense_strides(shape: Sequence[int | None]) -> tuple[int, ...]:
+def swap_last(values: Sequence[_T]) -> tuple[_T, ...]:
+    return (*values[:-2], values[-1], values[-2])
+
+
+def get_dense_strides(shape: Shape) -> tuple[int, ...]:
     strides = [1]
     for extent in reversed(shape[1:]):
         strides.insert(0, strides[0] * (extent or 1))
     return tuple(strides)
 
 
-def _fit_strides(
-    shape: Sequence[int | None], strides: Sequence[int], item_size: int
-) -> tuple[int, ...] | None:
+@functools.lru_cache(maxsize=1024)
+def fit_strides(shape: Shape, strides: tuple[int, ...], item_size: int) -> tuple[int, ...] | None:
     """The strides to pass if each dimension nests within the one before, at an aligned step."""
     fitted: list[int] = []
     span = 1
@@ -45,32 +40,8 @@ def _fit_strides(
     return tuple(fitted)
 
 
-def _swap_last(values: Sequence[int]) -> tuple[int, ...]:
-    return (*values[:-2], values[-1], values[-2])
-
-
-def find_layout(tensor: torch.Tensor, *, has_rows: bool) -> Layout:
-    """A weight, the only kind of tensor with three dimensions, may be stored either way round."""
-    shape = (None, *tensor.shape[1:]) if has_rows else tuple(tensor.shape)
-    if strides := _fit_strides(shape, tensor.stride(), tensor.itemsize):
-        return Layout(shape, strides)
-    if tensor.dim() == 3:
-        swapped = _swap_last(tensor.shape)
-        if strides := _fit_strides(swapped, _swap_last(tensor.stride()), tensor.itemsize):
-            return Layout(swapped, strides, transposed=True)
-    flaw = (
-        f"its strides are {list(tensor.stride())}, but the innermost must be 1, and the others "
-        f"multiples of {ALIGNMENT} bytes that do not overlap"
+def is_stored_transposed(shape: Shape, strides: tuple[int, ...], item_size: int) -> bool:
+    """Whether a weight fits only with its last two dimensions swapped."""
+    return not fit_strides(shape, strides, item_size) and bool(
+        fit_strides(swap_last(shape), swap_last(strides), item_size)
     )
-    return Layout(shape, get_dense_strides(shape), flaw=flaw)
-
-
-def find_reason_to_copy(tensor: torch.Tensor, layout: Layout) -> str | None:
-    if layout.flaw or not (excess := tensor.data_ptr() % ALIGNMENT):
-        return layout.flaw
-    return f"its address is {excess} bytes past a multiple of {ALIGNMENT}"
-
-
-def copy_densely(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:
-    stored = tensor.mT if layout.transposed else tensor
-    return stored.clone(memory_format=torch.contiguous_format)

@@ -1,54 +1,55 @@
-"""grouped_mlp: describes a call, finds its program, and runs it."""
-
-from collections.abc import Hashable
+"""grouped_mlp."""
 
 import torch
 
-from ._explain import current_recorder
-from ._ir import build_forward
-from ._launch import Launcher
-from ._layout import Layout, find_layout, find_reason_to_copy
-from ._options import current_flags
-from ._programs import find_target, get_program
-from ._signature import (
-    ROW_OPERANDS,
-    ActivationLike,
+from ._call import call
+from ._destinations import Destinations
+from ._formulas import ActivationLike
+from ._ir import Formula
+from ._operands import (
+    Operand,
     Operands,
-    TensorOrPair,
-    check_operands,
-    check_row_count,
-    describe,
-    name_operands,
+    PerExpert,
+    autocast,
+    check_experts,
+    check_tensor,
+    find_autocast_dtype,
+    get_tensors,
+    make_one_group,
 )
-from ._tracing import fingerprint
-from .activations import Activation
+from ._window import ROW_OPERANDS, build_window
 
-_MAX_LAUNCHERS = 1024
-_launchers: dict[Hashable, Launcher] = {}
+Parameter = torch.Tensor | PerExpert
+ParameterOrPair = Parameter | tuple[Parameter, Parameter]
 
 
 def grouped_mlp(
     x: torch.Tensor,
-    w1: TensorOrPair,
-    w2: torch.Tensor,
-    group_sizes: torch.Tensor,
+    w1: ParameterOrPair,
+    w2: Parameter,
+    group_sizes: torch.Tensor | None,
     *,
     activation: ActivationLike,
     row_scale: torch.Tensor | None = None,
-    b1: TensorOrPair | None = None,
-    b2: torch.Tensor | None = None,
+    b1: ParameterOrPair | None = None,
+    b2: Parameter | None = None,
     interleave: int | None = None,
     recipe: None = None,
+    out: torch.Tensor | None = None,
+    grad_input: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Computes `row_scale * (activation(x·w1ᵀ + b1)·w2ᵀ + b2)` with each row's expert.
+
+    It is differentiable in `x`, the weights, the biases and `row_scale`.
 
     Args:
         x: `[rows, hidden]`, sorted by expert; bf16 or fp16, or on the CPU f32.
         w1: `[experts, intermediate, hidden]`. For a gated activation, either a `(gate, up)` pair
             of such tensors or one with twice the `intermediate`.
-        w2: `[experts, out, intermediate]`. Weights may be stored either way round.
+        w2: `[experts, out, intermediate]`. Weights may be stored either way round, and any weight
+            or bias may be a `PerExpert`.
         group_sizes: `[experts]`, int32 or int64, on the device of `x`. Rows past their sum affect
-            nothing, and are zero in the result.
+            nothing, and are zero in the result. None gives every row to a single expert.
         activation: One of `moefuse.activations`, or an elementwise PyTorch function of one tensor
             or of gate and up.
         row_scale: `[rows]`, of any of the float types. It applies before the second linear.
@@ -57,6 +58,8 @@ def grouped_mlp(
         interleave: Gate and up alternate within `w1` in blocks of this size. By default the gate
             is the first half.
         recipe: Reserved for quantization.
+        out: A buffer for the result, which then shares its memory.
+        grad_input: A buffer for the gradient of `x`.
 
     Returns:
         `[rows, out]`, of the dtype of `x`.
@@ -65,95 +68,62 @@ def grouped_mlp(
         raise NotImplementedError(f"recipe must be None, not {recipe!r}: there is no quantization")
     if interleave is not None and type(interleave) is not int:
         raise TypeError(f"interleave must be an int or None, but got {interleave!r}")
-    operands = name_operands(x, w1, w2, group_sizes, row_scale, b1, b2)
-    if torch.is_grad_enabled():
-        _reject_gradients(operands)
-    forward = _forward
-    if torch.compiler.is_compiling():
-        # Dynamo must not trace code that holds raw addresses.
-        forward = torch.compiler.disable(forward)  # type: ignore[no-untyped-call]
-    return forward(operands, activation, interleave)
+
+    operands: Operands = {"x": check_tensor("x", x)}
+    sizes = make_one_group(x) if group_sizes is None else group_sizes
+    operands["group_sizes"] = check_tensor("group_sizes", sizes)
+    _add_parameter_or_pair(operands, "w1", w1)
+    operands["w2"] = _convert_parameter("w2", w2)
+    if b1 is not None:
+        _add_parameter_or_pair(operands, "b1", b1)
+    if b2 is not None:
+        operands["b2"] = _convert_parameter("b2", b2)
+    if dtype := find_autocast_dtype(x):
+        operands = {name: autocast(operand, dtype) for name, operand in operands.items()}
+    if row_scale is not None:
+        operands["row_scale"] = check_tensor("row_scale", row_scale)
+        _check_row_scale(row_scale, x)
+
+    formula: ActivationLike | Formula = activation
+    if torch.compiler.is_dynamo_compiling():
+        from ._dynamo import freeze
+
+        formula = freeze(activation, 2 if _is_gated(operands) else 1)
+    destinations = None if out is None and grad_input is None else Destinations(out, grad_input)
+    return call(build_window, operands, ROW_OPERANDS, (formula,), interleave, destinations)
 
 
-def _forward(
-    operands: Operands, activation: ActivationLike, interleave: int | None
-) -> torch.Tensor:
-    recorder = current_recorder.get()
-    if recorder is None:
-        launcher = _find_launcher(operands, activation, interleave)
+def _convert_parameter(name: str, value: Parameter) -> Operand:
+    if not isinstance(value, PerExpert):
+        return check_tensor(name, value)
+    tensors = check_experts(name, value.tensors)
+    return tensors if name.startswith("w") else torch.stack(tensors)
+
+
+def _add_parameter_or_pair(operands: Operands, name: str, value: ParameterOrPair) -> None:
+    if not isinstance(value, (tuple, list)):
+        operands[name] = _convert_parameter(name, value)
+    elif len(value) == 2:
+        operands[f"{name}_gate"] = _convert_parameter(f"{name}_gate", value[0])
+        operands[f"{name}_up"] = _convert_parameter(f"{name}_up", value[1])
     else:
-        launcher = _make_launcher(operands, activation, interleave, recorder.target)
-        recorder.record(launcher.program, _list_overheads(operands, activation, launcher))
-
-    x = operands["x"]
-    rows = x.shape[0]
-    y = torch.empty(rows, operands["w2"].shape[1], dtype=x.dtype, device=x.device)
-    if recorder and not recorder.runs:
-        return y.zero_()
-    launcher.run((*operands.values(), y), rows)
-    return y
+        raise ValueError(
+            f"{name} must be a tensor or a (gate, up) pair, but has {len(value)} items; "
+            "for one tensor an expert, use moefuse.PerExpert"
+        )
 
 
-def _reject_gradients(operands: Operands) -> None:
-    for name, tensor in operands.items():
-        if tensor.requires_grad:
-            raise NotImplementedError(
-                f"{name} requires grad, but grouped_mlp has no backward pass; "
-                "call it under torch.no_grad()"
-            )
+def _check_row_scale(scale: torch.Tensor, x: torch.Tensor) -> None:
+    """A traced row count may be unknown until the call runs, which checks it again."""
+    if x.dim() == 2 and (
+        scale.dim() != 1 or (not torch.compiler.is_compiling() and scale.shape[0] != x.shape[0])
+    ):
+        raise ValueError(
+            f"row_scale must have shape [rows={x.shape[0]}], but has {list(scale.shape)}"
+        )
 
 
-def _identify(activation: ActivationLike) -> Hashable | None:
-    return activation._shorthand if isinstance(activation, Activation) else fingerprint(activation)
-
-
-def _find_launcher(
-    operands: Operands, activation: ActivationLike, interleave: int | None
-) -> Launcher:
-    """The warm path. Its key holds all that _make_launcher looks at, except the row count."""
-    identity = _identify(activation)
-    parts: list[Hashable] = [identity, interleave, current_flags.get()]
-    for name, tensor in operands.items():
-        # Slicing a tuple is several times faster than slicing a torch.Size.
-        shape = (*tensor.shape,)[1:] if name in ROW_OPERANDS else tensor.shape
-        strides = tensor.stride() if tensor.layout is torch.strided else None
-        parts += (name, shape, strides, tensor.dtype, tensor.device)
-    key = tuple(parts)
-    if launcher := _launchers.get(key):
-        check_row_count(operands)
-        return launcher
-    launcher = _make_launcher(operands, activation, interleave)
-    if identity is not None:
-        if len(_launchers) >= _MAX_LAUNCHERS:
-            _launchers.clear()
-        _launchers[key] = launcher
-    return launcher
-
-
-def _make_launcher(
-    operands: Operands,
-    activation: ActivationLike,
-    interleave: int | None,
-    target: str | None = None,
-) -> Launcher:
-    check_operands(operands)
-    layouts = {name: find_layout(t, has_rows=name in ROW_OPERANDS) for name, t in operands.items()}
-    signature = describe(operands, layouts, activation, interleave)
-    device = operands["x"].device
-    target = target or find_target(device)
-    program = get_program(build_forward, signature, target, current_flags.get())
-    result = Layout((None, signature.out_features), (signature.out_features, 1))
-    return Launcher(program, [*layouts.values(), result], device)
-
-
-def _list_overheads(
-    operands: Operands, activation: ActivationLike, launcher: Launcher
-) -> list[str]:
-    notes = [
-        f"{name} is copied at each call: {reason}"
-        for (name, tensor), layout in zip(operands.items(), launcher.layouts, strict=False)
-        if (reason := find_reason_to_copy(tensor, layout))
-    ]
-    if _identify(activation) is None:
-        notes.append("the activation is traced at each call: it reads state that cannot be watched")
-    return notes
+def _is_gated(operands: Operands) -> bool:
+    if "w1" not in operands:
+        return True
+    return get_tensors(operands["w1"])[0].shape[-2] != get_tensors(operands["w2"])[0].shape[-1]

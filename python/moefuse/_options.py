@@ -11,6 +11,13 @@ Flags = tuple[tuple[str, str], ...]
 current_flags: ContextVar[Flags] = ContextVar("moefuse_flags", default=())
 
 
+def __getattr__(name: str) -> str:
+    # Dynamo cannot guard a context variable, but it can a module's attribute.
+    if name == "in_force":
+        return repr(current_flags.get())
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
 def check_word(name: str, value: object) -> str:
     """Keeps a user's string from being read as further flags."""
     if not isinstance(value, str):
@@ -32,26 +39,33 @@ def options(
     backend: str | None = None,
     strict: bool | None = None,
     precise_math: bool | None = None,
+    save_activations: bool | None = None,
     _tiling: str | None = None,
     _fuse: bool | None = None,
+    _fuse_only: str | None = None,
 ) -> Iterator[None]:
     """Sets compiler options for the calls inside a `with` block, on this thread or task alone.
 
-    An option that is left out keeps its value from the enclosing block.
+    An option that is left out keeps its value from the enclosing block. Those in force at a call
+    also govern its backward pass.
 
     Args:
         backend: "auto", the default, or "hopper".
         strict: Whether a window that does not fuse whole is an error. Off by default.
         precise_math: Whether activations avoid the GPU's approximate functions even for 16-bit
             results. Off by default.
+        save_activations: Whether backward keeps the second linear's input instead of recomputing
+            it. Off by default.
     """
     flags = dict(current_flags.get())
     for name, value, check in (
         ("backend", backend, check_word),
         ("strict", strict, _check_switch),
         ("precise_math", precise_math, _check_switch),
+        ("save_activations", save_activations, _check_switch),
         ("_tiling", _tiling, check_word),
         ("_fuse", _fuse, _check_switch),
+        ("_fuse_only", _fuse_only, check_word),
     ):
         if value is not None:
             flags[name.lstrip("_").replace("_", "-")] = check(name, value)

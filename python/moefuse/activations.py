@@ -6,8 +6,8 @@ and checks the parameters' values at the first call. Below, σ is the logistic f
 
 import dataclasses
 import functools
-import math
 import numbers
+import sys
 from typing import ClassVar
 
 from ._scalar import format_float
@@ -45,7 +45,8 @@ class Activation:
             name = f"{type(self).__name__}'s {field.name}"
             if isinstance(value, bool) or not isinstance(value, numbers.Real):
                 raise TypeError(f"{name} must be a number, but got {value!r}")
-            if not math.isfinite(value):
+            # Dynamo cannot apply math.isfinite to a symbol.
+            if not abs(float(value)) <= sys.float_info.max:
                 raise ValueError(f"{name} must be finite, but got {value!r}")
 
     @functools.cached_property

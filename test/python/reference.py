@@ -73,12 +73,23 @@ def get_spans(sizes):
 
 
 def grouped_mlp(
-    x, w1, w2, group_sizes, *, activation, row_scale=None, b1=None, b2=None, interleave=None
+    x,
+    w1,
+    w2,
+    group_sizes,
+    *,
+    activation,
+    row_scale=None,
+    b1=None,
+    b2=None,
+    interleave=None,
+    dtype=None,
 ):
-    """`activation` is a function of float64 tensors."""
+    """`activation` is a function of float64 tensors. Values round to `dtype`, by default x's."""
 
     def rounded(value):
-        return value.to(x.dtype).double()
+        # Autograd rounds the gradient here too, as the IR does.
+        return value.to(dtype or x.dtype).double()
 
     weights = w1 if isinstance(w1, tuple) else (w1,)
     biases = b1 if isinstance(b1, tuple) else (b1,) * len(weights)
@@ -105,11 +116,11 @@ def _sum_tiles(values):
     return padded.unflatten(1, (-1, TILE)).unflatten(0, (-1, TILE)).sum((1, 3))
 
 
-def assert_close(got, want, sizes):
+def assert_close(got, want, sizes, tolerance=None):
     """Bounds the relative error overall and in each tile of each group. Dead rows must be zero."""
     assert got.shape == want.shape
-    tolerance = TOLERANCES[got.dtype]
-    got, want = got.cpu().double(), want.cpu().double()
+    tolerance = tolerance or TOLERANCES[got.dtype]
+    got, want = got.detach().cpu().double(), want.detach().cpu().double()
     assert want.isfinite().all()
     assert want.any() or not sum(sizes), "a reference of zeros proves nothing"
     bad_rows = (~got.isfinite()).any(1).nonzero().flatten().tolist()
@@ -128,3 +139,32 @@ def assert_close(got, want, sizes):
             )
     error, norm = (got - want).norm().item(), want.norm().item()
     assert error <= tolerance * norm
+
+
+def assert_gradient_close(name, got, want, sizes, dtype):
+    """`name` is the argument's, and `dtype` the one that the window computes in."""
+    tolerance = 2 * max(TOLERANCES[dtype], TOLERANCES[got.dtype])
+    assert got.shape == want.shape, name
+    try:
+        if name == "x":
+            assert_close(got, want, sizes, tolerance)
+        elif name == "row_scale":
+            _assert_sums_close(got.cpu().double(), want.cpu(), sum(sizes), tolerance)
+        else:
+            # Each expert's gradient is a group of its own. An empty one's must be exactly zero.
+            height = got[0].numel() // got.shape[-1]
+            flat = got.flatten(0, -2), want.flatten(0, -2)
+            assert_close(*flat, [height * bool(sum(sizes))] * len(sizes), tolerance)
+    except AssertionError as error:
+        raise AssertionError(f"the gradient of {name}: {error}") from error
+
+
+def _assert_sums_close(got, want, live, tolerance):
+    """One sum may cancel, so its error is measured against the typical size too."""
+    dead_rows_are_zero = not got[live:].any()
+    assert dead_rows_are_zero
+    typical = want.norm() / max(live, 1) ** 0.5
+    assert typical > 0 or not live, "a reference of zeros proves nothing"
+    wrong = (~((got - want).abs() <= tolerance * (want.abs() + typical))).nonzero().flatten()
+    assert not len(wrong), f"{len(wrong)} rows are wrong, from {wrong[:8].tolist()}"
+    assert (got - want).norm() <= tolerance * want.norm()

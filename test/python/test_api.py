@@ -65,7 +65,6 @@ BAD_ARGUMENTS = [
     ({"activation": activations.ClampedSwiGLU(limit=-1)}, ValueError, "'limit' .*positive"),
     ({"activation": activations.SiTUGLU(up_beta=1e39)}, ValueError, "'up_beta' .*finite"),
     ({"recipe": "fp8_block"}, NotImplementedError, "recipe must be None, not 'fp8_block'"),
-    ({"w2": zeros(4, 16, 8, requires_grad=True)}, NotImplementedError, "w2 requires grad"),
 ]
 
 
@@ -194,20 +193,6 @@ def test_a_traced_swiglu_is_the_named_one():
     assert [k[1:3] for k in traced.kernels] == [k[1:3] for k in explain_for_hopper(Case()).kernels]
 
 
-def test_torch_compile_runs_a_call_between_its_graphs():
-    arguments, graphs = CASE.make("cpu"), []
-
-    def model(x):
-        return moefuse.grouped_mlp(**arguments | {"x": x * 2}) + 1
-
-    def backend(graph, inputs):
-        graphs.append([node.name for node in graph.graph.nodes if node.op == "call_function"])
-        return graph
-
-    assert torch.equal(torch.compile(model, backend=backend)(arguments["x"]), model(arguments["x"]))
-    assert graphs == [["mul"], ["add"]]
-
-
 def test_a_missing_library_is_named(tmp_path):
     script = "import moefuse\ntry: moefuse.check_errors()\nexcept RuntimeError as e: print(e)"
     output, _ = run_python("-c", script, MOEFUSE_LIBRARY=tmp_path / "absent.so")
@@ -222,6 +207,9 @@ before = set(sys.modules)
 import moefuse
 x = torch.ones(1, 8, 8)
 moefuse.grouped_mlp(x[0], x, x, torch.tensor([8]), activation=torch.nn.Mish())
+w = x.clone().requires_grad_()
+moefuse.grouped_mlp(x[0], w, w, torch.tensor([8]), activation=torch.nn.Mish()).sum().backward()
+assert "torch._dynamo" not in sys.modules
 print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
 """
     assert run_python("-c", script)[0].split() == ["moefuse"]
@@ -231,3 +219,14 @@ def test_the_example_runs():
     output, _ = run_python(ROOT / "examples" / "custom_activation.py")
     assert "fused linear -> activation -> linear" in output
     assert float(output.split()[-1]) < 1e-2
+
+
+def test_the_training_example_learns_as_pytorch_does(device):
+    output, _ = run_python(
+        ROOT / "examples" / "train_moe.py", "--device", device, OMP_NUM_THREADS=1
+    )
+    first, *_, last = [
+        [float(word) for word in line.split()[1:]] for line in output.splitlines()[2:]
+    ]
+    assert last[0] < first[0] / 4
+    assert last[0] == pytest.approx(last[1], rel=0.02)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from cases import EVERYTHING, Case, poisoned_allocations
 
 import moefuse
-from moefuse import _capi, _signature
+from moefuse import _capi, _formulas
 
 BIASED = Case(b1=True, b2=True)
 
@@ -183,8 +183,8 @@ def test_warm_calls_neither_trace_nor_compile(device):
     case = Case(lambda gate, up: F.silu(gate) * up * 1.0625, hidden=64, intermediate=64)
     arguments = case.but(sizes=(1024,) * 4).make(device)
     with (
-        mock.patch.object(_signature, "trace", wraps=_signature.trace) as trace,
-        mock.patch("moefuse._programs.Program", wraps=_capi.Program) as compile_,
+        mock.patch.object(_formulas, "trace", wraps=_formulas.trace) as trace,
+        mock.patch("moefuse._plans.Program", wraps=_capi.Program) as compile_,
     ):
         for step in range(200):
             rows = 4096 if step == 199 else step * 20 if device == "cuda" else step

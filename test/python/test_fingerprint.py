@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import moefuse
-from moefuse import _signature
+from moefuse import _formulas
 
 ONE = torch.ones(1, 1, 1)
 FACTOR = None
@@ -127,7 +127,7 @@ WAYS = make_ways_to_capture()
 def test_a_changed_value_is_seen_and_an_unchanged_one_is_not_traced(way):
     make = WAYS[way]
     assert [call(make(factor)) for factor in (2.0, 3.0, 2.0)] == [2, 3, 2]
-    with mock.patch.object(_signature, "trace", side_effect=AssertionError("traced again")):
+    with mock.patch.object(_formulas, "trace", side_effect=AssertionError("traced again")):
         assert call(make(3.0)) == 3
 
 

@@ -9,6 +9,7 @@ the same reason these tests put no fence around results, and keep the reference 
 import pytest
 import reference
 import torch
+import training
 from cases import EVERYTHING, TILINGS, Case
 
 import moefuse
@@ -41,6 +42,37 @@ def test_unfused():
     check(RAGGED.but(interleave=3, dead_rows=3), fused=False)
     with moefuse.options(_fuse=False):
         check(RAGGED, fused=False)
+
+
+def check_backward(case):
+    def prepare(device):
+        return training.make_trainable(case, device), training.make_output_gradient(case, device)
+
+    got = training.differentiate(*prepare("cuda"))
+    training.assert_matches(case, got, training.expect(case, *prepare("cpu")))
+
+
+@pytest.mark.parametrize("index, tiling", list(enumerate(TILINGS)))
+def test_backward(index, tiling):
+    with moefuse.options(_tiling=tiling):
+        check_backward(CASES[index % len(CASES)])
+
+
+def test_backward_unfused():
+    with moefuse.options(_fuse=False):
+        check_backward(CASES[0].but(dead_rows=3))
+
+
+def test_main_gradients_of_separate_experts():
+    like = {"device": "cuda", "dtype": torch.bfloat16}
+    layer = moefuse.nn.GroupedLinear(4, 136, 72, accumulate_into_main_grad=True, **like)
+    weights = [getattr(layer, f"weight{expert}") for expert in range(4)]
+    for weight in weights:
+        weight.main_grad = torch.full((72, 136), 3.0, device="cuda")
+    y = layer(torch.ones(sum(RAGGED.sizes), 136, **like), torch.tensor(RAGGED.sizes, device="cuda"))
+    y.backward(torch.ones_like(y))
+    found = [weight.main_grad.cpu().unique().tolist() for weight in weights]
+    assert found == [[3 + size] for size in RAGGED.sizes]
 
 
 @pytest.mark.parametrize("sizes", [(64, -1, 64, 64), (197,) * 4])

@@ -245,5 +245,5 @@ def test_what_cannot_be_traced_is_named(function, message):
 
 @pytest.mark.parametrize("function", [F.silu, F.elu, nn.GELU(), lambda x, beta=2.0: x * beta])
 def test_a_unary_function_on_gated_weights(function):
-    with pytest.raises(ValueError, match="call for a function of two tensors"):
+    with pytest.raises(ValueError, match="needs a function of two tensors"):
         run_compiled(function, [POINTS, POINTS])

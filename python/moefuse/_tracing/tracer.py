@@ -173,7 +173,7 @@ def _check_arity(function: Callable[..., object], arity: int) -> None:
     if not fits:
         wanted = "two tensors, gate and up" if arity == 2 else "one tensor"
         raise _UntraceableError(
-            f"the weights' shapes call for a function of {wanted}, "
+            f"the call needs a function of {wanted}, "
             f"but it takes ({', '.join(signature.parameters)})"
         )
 

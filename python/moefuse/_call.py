@@ -1,0 +1,114 @@
+"""The way from an entry point's operands to a plan, and from there to its result."""
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import Any, cast
+
+import torch
+
+from . import _autograd
+from ._destinations import Destinations
+from ._explain import current_recorder
+from ._formulas import ActivationLike, identify
+from ._ir import RESULT, Formula, Function
+from ._operands import Facts, Operands, flatten, gather_facts
+from ._options import Flags, current_flags
+from ._plans import Plan, get_plan
+
+Activations = Sequence[ActivationLike | Formula]
+#: Checks the operands, and builds the function. It also takes the entry point's settings, and
+#: whether gradients are wanted.
+Build = Callable[[Mapping[str, Facts], Activations, Any, bool], Function]
+
+_MAX_PLANS = 1024
+_plans: dict[Hashable, Plan] = {}
+
+
+def call(
+    build: Build,
+    operands: Operands,
+    row_operands: Collection[str],
+    activations: Activations,
+    settings: Hashable,
+    destinations: Destinations | None,
+    flags: Flags = (),
+) -> torch.Tensor:
+    """`flags` win over the options. The caller has checked the row counts of `row_operands`."""
+    if torch.compiler.is_compiling():
+        if destinations is None:
+            return _trace_call(build, operands, activations, settings, flags)
+        return _autograd.hide_from_dynamo(_run_call)(
+            build, operands, row_operands, activations, settings, destinations, flags
+        )
+    return _run_call(build, operands, row_operands, activations, settings, destinations, flags)
+
+
+def _make_plan(
+    build: Build,
+    operands: Operands,
+    activations: Activations,
+    settings: Hashable,
+    flags: Flags,
+    is_grad_enabled: bool,
+) -> Plan:
+    facts = gather_facts(operands)
+    is_training = is_grad_enabled and any(each.requires_grad for each in facts.values())
+    function = build(facts, activations, settings, is_training)
+    return get_plan(function, tuple(dict(current_flags.get() + flags).items()), is_training)
+
+
+def _serialize_plan(*arguments: Any) -> str:
+    return _make_plan(*arguments).text
+
+
+def _trace_call(
+    build: Build, operands: Operands, activations: Activations, settings: Hashable, flags: Flags
+) -> torch.Tensor:
+    from ._dynamo import evaluate
+
+    arguments = operands, activations, settings, flags, torch.is_grad_enabled()
+    text = evaluate(_serialize_plan, build, *arguments)
+    results: list[torch.Tensor] = torch.ops.moefuse.forward(text, flatten(operands.values()))
+    return results[0]
+
+
+def _run_call(
+    build: Build,
+    operands: Operands,
+    row_operands: Collection[str],
+    activations: Activations,
+    settings: Hashable,
+    destinations: Destinations | None,
+    flags: Flags,
+) -> torch.Tensor:
+    # The key holds all that _make_plan looks at, except the row count.
+    identities, is_grad_enabled = [*map(identify, activations)], torch.is_grad_enabled()
+    parts: list[Hashable] = [build, settings, flags, current_flags.get(), *identities]
+    strided = torch.strided
+    tensor: Any
+    for name, tensor in operands.items():
+        if type(tensor) is tuple:
+            parts += (len(tensor), is_grad_enabled and any(each.requires_grad for each in tensor))
+            tensor = tensor[0]
+        # Slicing a tuple is several times faster than slicing a torch.Size.
+        shape = (*tensor.shape,)[1:] if name in row_operands else tensor.shape
+        strides = tensor.stride() if tensor.layout is strided else None
+        requires_grad = is_grad_enabled and tensor.requires_grad
+        parts += (name, shape, strides, tensor.dtype, device := tensor.device, requires_grad)
+    key = tuple(parts)
+
+    if (plan := _plans.get(key)) is None:
+        plan = _make_plan(build, operands, activations, settings, flags, is_grad_enabled)
+        if None not in identities:
+            if len(_plans) >= _MAX_PLANS:
+                _plans.clear()
+            _plans[key] = plan
+        elif recorder := current_recorder.get():
+            recorder.note(
+                "the activation is traced at each call: it reads state that cannot be watched"
+            )
+
+    if plan.is_training:
+        return _autograd.apply(plan, operands, destinations)
+    launcher = plan.load(device).forward
+    buffers = destinations.get_forward_buffers(launcher, operands) if destinations else {}
+    return cast(torch.Tensor, launcher.run(operands, device, buffers)[RESULT])

@@ -1,0 +1,226 @@
+"""Results that go somewhere other than a new tensor: a caller's buffer, or a main gradient."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+
+from ._explain import current_recorder
+from ._ir import ELEMENT_TYPES, RESULT
+from ._launch import Launcher
+from ._operands import FLOATS, Operand, Operands, check_experts, check_tensor, flatten, get_tensors
+from ._plans import Plan
+
+
+def _find_span(tensor: torch.Tensor) -> range:
+    last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    size = (last + 1) * tensor.itemsize if tensor.numel() and not tensor.is_meta else 0
+    return range(tensor.data_ptr(), tensor.data_ptr() + size)
+
+
+def _check_apart(label: str, buffer: torch.Tensor, operands: Mapping[str, Operand]) -> None:
+    """Kernels read their operands while they write their results."""
+    span = _find_span(buffer)
+    for name, operand in operands.items():
+        if isinstance(operand, torch.Tensor):
+            other = _find_span(operand)
+            if max(span.start, other.start) < min(span.stop, other.stop):
+                raise ValueError(f"{label} must not overlap {name}")
+
+
+def _check_buffer(label: str, buffer: torch.Tensor, operands: Mapping[str, Operand]) -> None:
+    if buffer.requires_grad:
+        raise ValueError(f"{label} must not require grad")
+    _check_apart(label, buffer, operands)
+
+
+def _get_main_grad(label: str, parameter: torch.Tensor) -> torch.Tensor:
+    # Megatron's FSDP allocates it on request.
+    if hasattr(parameter, "get_main_grad"):
+        parameter.main_grad = parameter.get_main_grad()  # type: ignore[attr-defined]
+    if (main_grad := getattr(parameter, "main_grad", None)) is None:
+        raise ValueError(f"accumulate_into_main_grad is set, but {label} has no main_grad")
+    main_grad = check_tensor(f"{label}.main_grad", main_grad)
+    if main_grad.dtype not in FLOATS:
+        raise TypeError(f"{label}.main_grad must have a dtype of {FLOATS}, not {main_grad.dtype}")
+    if main_grad.shape != parameter.shape and main_grad.numel() == parameter.numel():
+        return main_grad.view(parameter.shape)
+    return main_grad
+
+
+class WeightSink(NamedTuple):
+    """A weight whose gradient takes another way than through autograd."""
+
+    parameters: Operand
+    into_main_grad: bool
+    #: Where backward leaves the work for later, if it is delayed.
+    queue: collections.deque[DelayedGradient] | None
+
+    def get_attributes(self, name: str) -> tuple[str, ...]:
+        attributes: tuple[str, ...] = () if self.queue is None else ("moe.grad_delayed",)
+        if not self.into_main_grad:
+            return attributes
+        parameters = get_tensors(self.parameters)
+        overwrites = {bool(getattr(each, "overwrite_main_grad", False)) for each in parameters}
+        if len(overwrites) > 1:
+            raise ValueError(f"the experts of {name} must agree on overwrite_main_grad")
+        # The forward pass may come before main_grad does. It is the same for every dtype.
+        dtype = getattr(getattr(parameters[0], "main_grad", None), "dtype", torch.float32)
+        attributes += (f"moe.grad_type = {ELEMENT_TYPES[dtype] if dtype in FLOATS else 'f32'}",)
+        return attributes if True in overwrites else (*attributes, "moe.grad_accumulate")
+
+    def get_main_grads(self, name: str) -> Operand:
+        if isinstance(self.parameters, torch.Tensor):
+            return _get_main_grad(name, self.parameters)
+        found = [_get_main_grad(f"{name}[{i}]", each) for i, each in enumerate(self.parameters)]
+        return check_experts(f"{name}.main_grad", found)
+
+    def make_placeholders(self) -> list[torch.Tensor | None]:
+        """Megatron's hooks run only if autograd gets a gradient, whose values they then ignore."""
+        parameters, unset = get_tensors(self.parameters), None
+        placeholders: list[torch.Tensor | None] = [None] * len(parameters)
+        for index, parameter in enumerate(parameters):
+            if self.into_main_grad and hasattr(parameter, "grad_added_to_main_grad"):
+                parameter.grad_added_to_main_grad = True
+                if getattr(parameter, "zero_out_wgrad", False):
+                    placeholders[index] = torch.zeros_like(parameter)
+                else:
+                    unset = torch.empty_like(parameter) if unset is None else unset
+                    # Autograd copies a gradient to which there is another reference.
+                    placeholders[index] = unset.detach()
+        return placeholders
+
+
+class _DelayedWork:
+    """All delayed gradients of one backward call. One function computes them together."""
+
+    def __init__(
+        self, launcher: Launcher, values: Operands, buffers: Operands, device: torch.device
+    ) -> None:
+        self._launcher, self._buffers, self._device = launcher, buffers, device
+        self._values: Operands | None = {
+            port.name: values[port.name] for port in launcher.arguments
+        }
+        self._recorder = current_recorder.get()
+        self._results: Operands = {}
+        self._mark_stream()
+        self._home = self._stream
+
+    def _mark_stream(self) -> None:
+        is_cuda = self._device.type == "cuda"
+        self._stream = torch.cuda.current_stream(self._device) if is_cuda else None
+        self._event = self._stream.record_event() if self._stream is not None else None
+
+    def take(self, name: str) -> Operand | None:
+        """The gradient, ready on the current stream."""
+        stream = None if self._stream is None else torch.cuda.current_stream(self._device)
+        if stream is not None and self._event is not None and stream != self._stream:
+            stream.wait_event(self._event)
+        if self._values is not None:
+            values, self._values = self._values, None
+            with self._recorder.watching() if self._recorder else contextlib.nullcontext():
+                self._results = self._launcher.run(values, self._device, self._buffers)
+            if stream != self._home:
+                _record_stream(list(values.values()), stream)
+            self._mark_stream()
+        result = self._results.pop(name, None)
+        if result is not None and not stream == self._stream == self._home:
+            _record_stream([result], stream)
+            _record_stream([result], self._home)
+        return result
+
+
+def _record_stream(operands: Sequence[Operand], stream: torch.cuda.Stream | None) -> None:
+    """Keeps the allocator from reusing memory that another stream still works on."""
+    assert stream is not None
+    for tensor in flatten(operands):
+        tensor.record_stream(stream)
+
+
+class DelayedGradient(NamedTuple):
+    work: _DelayedWork
+    name: str
+    parameters: Operand
+    into_main_grad: bool
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        gradient = self.work.take(f"{self.name}.grad")
+        if gradient is None or self.into_main_grad:
+            return
+        pieces = tuple(gradient) if isinstance(self.parameters, tuple) else get_tensors(gradient)
+        for parameter, piece in zip(get_tensors(self.parameters), pieces, strict=True):
+            if parameter.grad is None:
+                parameter.grad = piece.to(parameter.dtype)
+            else:
+                parameter.grad += piece
+
+
+@dataclasses.dataclass
+class Destinations:
+    out: torch.Tensor | None = None
+    grad_input: torch.Tensor | None = None
+    #: By the names of weights that require grad.
+    sinks: Mapping[str, WeightSink] = dataclasses.field(default_factory=dict)
+
+    def adapt(self, plan: Plan) -> Plan:
+        if not self.sinks:
+            return plan
+        return plan.with_attributes({n: sink.get_attributes(n) for n, sink in self.sinks.items()})
+
+    def get_forward_buffers(self, launcher: Launcher, operands: Operands) -> Operands:
+        """Also checks grad_input, while the caller can still tell which call is at fault."""
+        x = flatten(operands.values())[0]
+        if self.grad_input is not None:
+            buffer = check_tensor("grad_input", self.grad_input)
+            if (buffer.shape, buffer.dtype, buffer.device) != (x.shape, x.dtype, x.device):
+                raise ValueError(
+                    f"grad_input must be {x.dtype} {list(x.shape)} on {x.device}, "
+                    f"but is {buffer.dtype} {list(buffer.shape)} on {buffer.device}"
+                )
+            _check_buffer("grad_input", buffer, operands)
+        if self.out is None:
+            return {}
+        launcher.results[0].check(check_tensor("out", self.out), len(x), x.device, "out")
+        _check_buffer("out", self.out, operands)
+        torch.autograd.graph.increment_version(self.out)
+        # The alias takes the history, so that the buffer can serve again.
+        out, self.out = self.out.detach(), None
+        return {RESULT: out}
+
+    def run_backward(
+        self, plan: Plan, values: Operands, device: torch.device
+    ) -> Mapping[str, Operand | Sequence[torch.Tensor | None]]:
+        buffers: Operands = {}
+        for name, sink in self.sinks.items():
+            if sink.into_main_grad:
+                main_grad = sink.get_main_grads(name)
+                buffers[f"{name}.grad"] = values[f"{name}.grad.addend"] = main_grad
+        executable = self.adapt(plan).load(device)
+        for launcher in filter(None, (executable.backward, executable.backward_weights)):
+            for port in launcher.results:
+                if port.name in buffers:
+                    label = port.name.replace(".grad", ".main_grad")
+                    port.check(buffers[port.name], 0, device, label)
+        if self.grad_input is not None:
+            _check_apart("grad_input", self.grad_input, values)
+            torch.autograd.graph.increment_version(self.grad_input)
+            buffers[f"{plan.function.arguments[0].name}.grad"] = self.grad_input
+
+        results: Operands = {}
+        if executable.backward:
+            executable.backward.check(values, device)
+            results = executable.backward.run(values, device, buffers)
+        if executable.backward_weights:
+            values = values | results
+            executable.backward_weights.check(values, device)
+            work = _DelayedWork(executable.backward_weights, values, buffers, device)
+            for name, (parameters, into_main_grad, queue) in self.sinks.items():
+                if queue is not None:
+                    queue.append(DelayedGradient(work, name, parameters, into_main_grad))
+        return {**results, **{f"{n}.grad": s.make_placeholders() for n, s in self.sinks.items()}}

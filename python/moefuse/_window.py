@@ -1,0 +1,94 @@
+"""Checks the operands of grouped_mlp, and builds its function."""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+from ._formulas import ActivationLike, make_formula
+from ._ir import Builder, Formula, Function
+from ._operands import FLOATS, INTEGERS, Facts
+
+#: The operands whose first dimension is the row count.
+ROW_OPERANDS = ("x", "row_scale")
+
+
+def _check_operands(facts: Mapping[str, Facts]) -> None:
+    x, w2 = facts["x"], facts["w2"]
+    special = {"x": FLOATS, "group_sizes": INTEGERS, "row_scale": FLOATS}
+    for name, each in facts.items():
+        each.check_dtype(special.get(name, (x.sample.dtype,)))
+
+    x.check_shape(rows=None, hidden=None)
+    facts["group_sizes"].check_shape(experts=None)
+    experts, hidden = facts["group_sizes"].shape[0], x.shape[1]
+    weights = [each for name, each in facts.items() if name.startswith("w1")]
+    biases = [each for name, each in facts.items() if name.startswith("b1")]
+    if biases and len(biases) != len(weights):
+        raise ValueError("b1 must be a (gate, up) pair if w1 is one, and one tensor otherwise")
+    columns = None
+    for weight in weights:
+        weight.check_shape(experts=experts, columns=columns, hidden=hidden)
+        columns = weight.shape[1]
+    for bias in biases:
+        bias.check_shape(experts=experts, columns=columns)
+    w2.check_shape(experts=experts, out=None, intermediate=None)
+    if "b2" in facts:
+        facts["b2"].check_shape(experts=experts, out=w2.shape[1])
+    for name, shape, *_ in (*weights, w2):
+        if 0 in shape:
+            raise ValueError(f"{name} must have no empty dimension, but has shape {list(shape)}")
+
+
+def _find_arity(facts: Mapping[str, Facts], width: int) -> int:
+    """Whether the weights' shapes make the activation unary or gated."""
+    if "w1_gate" in facts:
+        if (columns := facts["w1_gate"].shape[1]) != width:
+            raise ValueError(f"w2 takes {width} features, but w1's gate and up each give {columns}")
+        return 2
+    columns = int(facts["w1"].shape[1])
+    if columns not in (width, 2 * width):
+        raise ValueError(
+            f"w2 takes {width} features, so w1 must give {width}, or {2 * width} for a gated "
+            f"activation, but it gives {columns}"
+        )
+    return columns // width
+
+
+def _check_interleave(interleave: int, has_pair: bool, width: int) -> None:
+    if not has_pair:
+        raise ValueError("interleave needs a gated activation, with gate and up in one w1")
+    if interleave < 1 or width % interleave:
+        raise ValueError(f"interleave must be positive and divide {width}, but is {interleave}")
+
+
+def build_window(
+    facts: Mapping[str, Facts],
+    activations: Sequence[ActivationLike | Formula],
+    interleave: Hashable,
+    is_training: bool,
+) -> Function:
+    assert interleave is None or isinstance(interleave, int)
+    _check_operands(facts)
+    width = int(facts["w2"].shape[2])
+    arity = _find_arity(facts, width)
+    if interleave is not None:
+        _check_interleave(interleave, arity == 2 and "w1" in facts, width)
+    formula = make_formula(activations[0], arity)
+    if formula.arity != arity:
+        label = formula.shorthand if formula is activations[0] else type(activations[0]).__name__
+        raise ValueError(
+            f"w2 takes {width} features, so for {label} w1 must give {formula.arity * width}, "
+            f"but it gives {arity * width}"
+        )
+
+    given = {
+        name: each.make_argument(has_rows=name in ROW_OPERANDS, is_training=is_training)
+        for name, each in facts.items()
+    }
+    x, sizes, scale = given["x"], given["group_sizes"], given.get("row_scale")
+    builder = Builder()
+    products = [
+        builder.add_linear(f"h{suffix}", x, given[f"w1{suffix}"], sizes, given.get(f"b1{suffix}"))
+        for suffix in (("",) if "w1" in given else ("_gate", "_up"))
+    ]
+    activated = builder.add_activation("a", formula, products, sizes, scale, interleave)
+    y = builder.add_linear("y", activated, given["w2"], sizes, given.get("b2"), scale)
+    return builder.finish("grouped_mlp", list(given.values()), y)

@@ -1,0 +1,194 @@
+"""GroupedLinear."""
+
+import collections
+import contextlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .._destinations import DelayedGradient, WeightSink
+from .._operands import FLOATS, Operand, check_experts, check_tensor, get_tensors
+from ._chain import Chain, ExtraInputs, Fusible
+
+_Device = torch.device | str | int
+
+
+def _choose_device() -> torch.device:
+    """For meta parameters that need memory. Like TransformerEngine, it prefers a GPU."""
+    default = torch.get_default_device()
+    if default.type not in ("cpu", "meta"):
+        return default
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+class GroupedLinear(Fusible):
+    """Applies one linear layer to each group of rows: `module(x, split_sizes[, scale])`.
+
+    Args:
+        bias: Whether there are biases.
+        device: By default PyTorch's default device if one is set, or else a GPU if there is one.
+            "meta" parameters wait to be replaced, or for `reset_parameters` or the first call.
+        rng_state_tracker_function: Returns a tracker, within whose `fork()` weights are drawn.
+        accumulate_into_main_grad: Whether a weight's gradient is added to its `main_grad`, or
+            replaces it if the weight has `overwrite_main_grad` set.
+        single_grouped_weight: One parameter `weight`, instead of `weight0`, `weight1` and so on.
+        single_grouped_bias: Likewise `bias`.
+        delay_wgrad_compute: Whether the weights' gradients wait for `backward_dw`.
+        scale_bias: Whether a call also takes a scale for each row, which multiplies the bias.
+    """
+
+    def __init__(
+        self,
+        num_groups: int,
+        in_features: int,
+        out_features: int,
+        *,
+        bias: bool = True,
+        device: _Device | None = None,
+        dtype: torch.dtype | None = None,
+        rng_state_tracker_function: Callable[[], Any] | None = None,
+        accumulate_into_main_grad: bool = False,
+        single_grouped_weight: bool = False,
+        single_grouped_bias: bool = False,
+        delay_wgrad_compute: bool = False,
+        scale_bias: bool = False,
+    ) -> None:
+        super().__init__()
+        sizes = {"num_groups": num_groups, "in_features": in_features, "out_features": out_features}
+        for name, size in sizes.items():
+            if type(size) is not int or size < 1:
+                raise ValueError(f"{name} must be a positive int, but got {size!r}")
+        dtype = dtype or torch.get_default_dtype()
+        if dtype not in FLOATS:
+            raise TypeError(f"dtype must be {' or '.join(map(str, FLOATS))}, but got {dtype}")
+        self.num_groups, self.in_features, self.out_features = num_groups, in_features, out_features
+        self.use_bias = bias
+        self.single_grouped_weight = single_grouped_weight
+        self.single_grouped_bias = single_grouped_bias
+        self.num_extra_inputs = 2 if scale_bias and bias else 1
+        self._get_rng_tracker = rng_state_tracker_function
+        self._into_main_grad = accumulate_into_main_grad
+        self._delayed: collections.deque[DelayedGradient] | None = (
+            collections.deque() if delay_wgrad_compute else None
+        )
+        self._delayed_hooks: list[Callable[[], object]] = []
+
+        if device is None:
+            is_meta = torch.get_default_device().type == "meta"
+            device = "meta" if is_meta else _choose_device()
+        self._weight_names = self._register(
+            "weight", single_grouped_weight, (out_features, in_features), device, dtype
+        )
+        self._bias_names = self._register(
+            "bias", single_grouped_bias, (out_features,) if bias else None, device, dtype
+        )
+        if torch.device(device).type != "meta":
+            self.reset_parameters()
+
+    def _register(
+        self,
+        stem: str,
+        is_single: bool,
+        shape: tuple[int, ...] | None,
+        device: _Device,
+        dtype: torch.dtype,
+    ) -> tuple[str, ...]:
+        names = (stem,) if is_single else tuple(f"{stem}{i}" for i in range(self.num_groups))
+        for name in names:
+            parameter = None
+            if shape:
+                extents = (self.num_groups, *shape) if is_single else shape
+                parameter = torch.nn.Parameter(torch.empty(extents, device=device, dtype=dtype))
+            self.register_parameter(name, parameter)
+        return names if shape else ()
+
+    def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
+        super().register_parameter(name, param)
+        if param is not None and name.startswith("weight") and self._delayed is not None:
+            # Megatron's DDP then waits for backward_dw's hooks instead of autograd's.
+            param.skip_backward_post_hook = True  # type: ignore[attr-defined]
+
+    def _materialize(self, device: torch.device) -> None:
+        for name, parameter in list(self.named_parameters(recurse=False)):
+            if parameter.is_meta:
+                empty = torch.empty_like(parameter, device=device)
+                self.register_parameter(name, torch.nn.Parameter(empty, parameter.requires_grad))
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Draws each weight as torch.nn.Linear does, and zeroes the biases."""
+        self._materialize(_choose_device())
+        for name in self._weight_names:
+            weight = getattr(self, name)
+            self.register_parameter(name, weight)
+            for matrix in weight if self.single_grouped_weight else (weight,):
+                tracker = self._get_rng_tracker() if self._get_rng_tracker else None
+                with contextlib.nullcontext() if tracker is None else tracker.fork():
+                    torch.nn.init.kaiming_uniform_(matrix, a=math.sqrt(5))
+        for name in self._bias_names:
+            getattr(self, name).zero_()
+
+    def _gather(self, stem: str, names: tuple[str, ...], is_single: bool) -> Operand:
+        tensors = [getattr(self, name) for name in names]
+        return check_tensor(stem, tensors[0]) if is_single else check_experts(stem, tensors)
+
+    def _make_sink(self, weight: Operand) -> WeightSink | None:
+        if not torch.is_grad_enabled() or (not self._into_main_grad and self._delayed is None):
+            return None
+        trained = [tensor.requires_grad for tensor in get_tensors(weight)]
+        if any(trained) != all(trained):
+            raise ValueError(
+                "with accumulate_into_main_grad or delay_wgrad_compute, all experts' weights must "
+                "require grad, or none"
+            )
+        return WeightSink(weight, self._into_main_grad, self._delayed) if trained[0] else None
+
+    def _add_to(self, chain: Chain, extra_inputs: ExtraInputs) -> None:
+        is_waiting = getattr(getattr(self, self._weight_names[0]), "is_meta", False)
+        if is_waiting and chain.device.type != "meta" and all(p.is_meta for p in self.parameters()):
+            with torch.inference_mode(False):
+                self._materialize(chain.device)
+                self.reset_parameters()
+        weight = self._gather("weight", self._weight_names, self.single_grouped_weight)
+        bias = None
+        if self.use_bias:
+            biases = self._gather("bias", self._bias_names, self.single_grouped_bias)
+            bias = torch.stack(biases) if isinstance(biases, tuple) else biases
+        scale = check_tensor("scale", extra_inputs[1]) if self.num_extra_inputs == 2 else None
+        shape = self.num_groups, self.in_features, self.out_features
+        chain.add_linear(shape, weight, bias, extra_inputs[0], scale, self._make_sink(weight))
+
+    def forward(
+        self,
+        input: torch.Tensor,
+        split_sizes: torch.Tensor | None,
+        scale: torch.Tensor | None = None,
+        *,
+        output: torch.Tensor | None = None,
+        grad_input: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """`output` and `grad_input` are `[rows, features]` buffers for those results."""
+        if scale is not None and self.num_extra_inputs == 1:
+            raise TypeError("a GroupedLinear takes a scale only with bias=True and scale_bias=True")
+        chain = Chain(input, grad_input)
+        self._add_to(chain, (split_sizes, scale))
+        return chain.run(output)
+
+    def need_backward_dw(self) -> bool:
+        return self._delayed is not None
+
+    def backward_dw(self) -> None:
+        """Finishes the oldest delayed weight gradient, if there is one, on the current stream."""
+        if self._delayed:
+            self._delayed.popleft().finish()
+            for hook in self._delayed_hooks:
+                hook()
+
+    def register_wgrad_accumulation_and_reduce_hooks(self, hook: Callable[[], object]) -> None:
+        """`hook` is called whenever `backward_dw` has finished a gradient."""
+        self._delayed_hooks.append(hook)
+
+    def extra_repr(self) -> str:
+        return f"{self.num_groups}, {self.in_features}, {self.out_features}, bias={self.use_bias}"
