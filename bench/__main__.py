@@ -10,7 +10,7 @@ from . import report
 from .shapes import BY_NAME, MODELS
 
 # Spelled out here so that redrawing imports neither PyTorch nor moefuse.
-_SUITES = ("forward", "activations", "startup")
+_SUITES = ("forward", "training", "standalone", "activations", "startup")
 _BASELINES = ("dense", "eager", "compiled")
 _SHAPE_SETS = {
     "training": [shape for shape in MODELS if not shape.held_out],
@@ -40,7 +40,7 @@ def _make_parser() -> argparse.ArgumentParser:
         type=Path,
         default=Path("build/bench"),
         metavar="DIRECTORY",
-        help="for results.json, results.md and forward.svg (default: %(default)s)",
+        help="for results.json, results.md and the charts (default: %(default)s)",
     )
     parser.add_argument(
         "--redraw", type=Path, metavar="JSON", help="report an earlier run, and measure nothing"
@@ -54,8 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if options.redraw:
         results = json.loads(options.redraw.read_text())
     else:
+        from .common import Settings
         from .run import run
-        from .suites import Settings
 
         shapes = {shape: None for name in options.shapes for shape in _SHAPE_SETS[name]}
         settings = Settings(options.device, set(_BASELINES) - set(options.without))
@@ -65,7 +65,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     (options.output / "results.md").write_text(markdown, encoding="utf-8")
     print(markdown)
     try:
-        report.draw_chart(results, options.output / "forward.svg")
+        for suite in report.CHARTS:
+            report.draw_chart(results, suite, options.output / f"{suite}.svg")
     except ModuleNotFoundError as error:
         print(f"bench: no chart without {error.name}; install it and --redraw", file=sys.stderr)
     return any("failure" in row for rows in results["suites"].values() for row in rows)

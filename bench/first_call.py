@@ -30,7 +30,7 @@ def measure(shape_name: str, device: str) -> dict[str, float]:
     seconds = time.perf_counter() - start
     check_result("moefuse", result, compute_reference(inputs, formula), 1e-2)
 
-    from .suites import NAMED
+    from .common import NAMED
 
     def time_host(activation: Any) -> float:
         times = []

@@ -11,6 +11,7 @@ Results = dict[str, Any]
 Rows = Sequence[dict[str, Any]]
 
 _LABELS = {"dense": "dense cuBLAS", "eager": "eager PyTorch", "compiled": "compiled PyTorch"}
+CHARTS = {"forward": "forward", "training": "forward and backward"}
 _COLOURS = {"eager": "#c9ccd1", "compiled": "#7d8590", "moefuse": "#1f6feb"}
 
 
@@ -47,15 +48,46 @@ def _get_time_columns(rows: Rows) -> dict[str, list[str]]:
     }
 
 
-def _format_forward(rows: Rows) -> str:
+def _format_speeds(rows: Rows, passes: int = 1) -> str:
     columns = _get_time_columns(rows)
-    teraflops = (Shape(**row["shape"]).flops / row["ms"]["moefuse"] / 1e9 for row in rows)
+    teraflops = (passes * Shape(**row["shape"]).flops / row["ms"]["moefuse"] / 1e9 for row in rows)
     columns["moefuse, TFLOP/s"] = [*(f"{value:.0f}" for value in teraflops), ""]
     for name in rows[0]["ms"]:
         if name != "moefuse":
             speeds = _get_speeds(rows, "moefuse", name)
             columns[f"speed against {name}"] = [f"{speed:.2f}×" for speed in speeds]
     return _format_columns(rows, columns)
+
+
+def _format_training(rows: Rows) -> str:
+    speeds = _format_speeds(rows, passes=3)
+    if "memory" not in rows[0]:
+        return speeds
+    keys = [(kind, name) for kind in ("kept", "peak") for name in rows[0]["memory"]]
+    header = ["Shape", *(f"{kind}, {_LABELS.get(name, name)}" for kind, name in keys)]
+    body = [
+        [row["shape"]["name"], *(f"{row['memory'][name][kind] / 1e6:.0f}" for kind, name in keys)]
+        for row in rows
+    ]
+    legend = "MB beyond the inputs: kept for backward, and at the peak, gradients included."
+    return "\n\n".join([speeds, legend, _format_table(header, body)])
+
+
+def _format_standalone(rows: Rows) -> str:
+    def get_rate(row: dict[str, Any], name: str) -> float:
+        return float(row["bytes"][name] / row["ms"][name] / 1e9)
+
+    header = [
+        "Bandwidth, against a copy's",
+        *(f"width {row['shape']['intermediate']}" for row in rows),
+    ]
+    body = [["copy, TB/s", *(f"{get_rate(row, 'copy'):.2f}" for row in rows)]]
+    body += [
+        [name, *(f"{get_rate(row, name) / get_rate(row, 'copy'):.0%}" for row in rows)]
+        for name in rows[0]["ms"]
+        if name != "copy"
+    ]
+    return _format_table(header, body)
 
 
 def _format_activations(rows: Rows) -> str:
@@ -84,7 +116,9 @@ def _format_startup(rows: Rows) -> str:
 def format_markdown(results: Results) -> str:
     parts = ["; ".join(f"{key}: {value}" for key, value in results["environment"].items())]
     for suite, title, format_rows in (
-        ("forward", "Forward window", _format_forward),
+        ("forward", "Forward window", _format_speeds),
+        ("training", "Window, forward and backward", _format_training),
+        ("standalone", "Standalone activations", _format_standalone),
         ("activations", "Traced activations", _format_activations),
         ("startup", "Import and first call", _format_startup),
     ):
@@ -98,9 +132,9 @@ def format_markdown(results: Results) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def draw_chart(results: Results, path: Path) -> None:
-    """Draws the forward suite against its first contender. One contender makes no chart."""
-    rows = _get_measured(results, "forward")
+def draw_chart(results: Results, suite: str, path: Path) -> None:
+    """Draws a suite against its first contender. One contender makes no chart."""
+    rows = _get_measured(results, suite)
     if not rows or len(rows[0]["ms"]) < 2:
         return
     from matplotlib.figure import Figure
@@ -126,5 +160,5 @@ def draw_chart(results: Results, path: Path) -> None:
     figure.axes[0].set_ylabel(f"Speed against {_LABELS[against]}")
     legend = figure.axes[0].get_legend_handles_labels()
     figure.legend(*legend, loc="outside lower center", ncols=len(names), frameon=False)
-    figure.suptitle(f"Expert MLP, forward, bf16, on {results['environment']['device']}")
+    figure.suptitle(f"Expert MLP, {CHARTS[suite]}, bf16, on {results['environment']['device']}")
     figure.savefig(path, facecolor="white")

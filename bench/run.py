@@ -16,9 +16,10 @@ import torch
 
 import moefuse
 
+from .common import Settings
 from .report import Results
 from .shapes import MODELS, Shape
-from .suites import SUITES, Settings
+from .suites import SUITES
 
 
 def _query_driver(field: str) -> str:

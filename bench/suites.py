@@ -1,74 +1,40 @@
 """Each suite measures one shape, and returns a row of the JSON."""
 
 import dataclasses
-import functools
 import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import moefuse
-from moefuse import activations
 
 from . import workload
+from .common import NAMED, Row, Settings, bind, build_kernels, measure
 from .shapes import Shape
-from .timing import race
-from .workload import FORMULAS, Call, Formula, Inputs
-
-Row = dict[str, Any]
-
-NAMED = {
-    "swiglu": activations.SwiGLU(),
-    "geglu": activations.GeGLU(),
-    "clamped_qgeglu": activations.ClampedQGeGLU(),
-    "srelu": activations.SReLU(),
-}
+from .standalone import run_standalone
+from .training import run_training
+from .workload import FORMULAS
 
 _TOLERANCE = 1e-2
 # Eager PyTorch rounds after each op.
 _BASELINE_TOLERANCE = 3e-2
 _WARM_PROCESSES = 3
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    device: str
-    baselines: Collection[str]
-
-
-def _bind(inputs: Inputs, activation: activations.Activation | Formula) -> Call:
-    return functools.partial(moefuse.grouped_mlp, **vars(inputs), activation=activation)
-
-
-def _build_kernels(calls: Sequence[Call]) -> list[moefuse.Explanation]:
-    """In parallel, which first calls would not do."""
-    with ThreadPoolExecutor() as pool:
-        reports = list(pool.map(moefuse.precompile, calls))
-    for report in reports:
-        if not report.fused or report.notes:
-            raise RuntimeError(f"the window is not on the fast path:\n{report}")
-    return reports
-
-
-def _race(calls: dict[str, Call], device: str) -> Row:
-    rounds = race(calls, device)
-    return {"ms": {name: statistics.median(ms) for name, ms in rounds.items()}, "rounds": rounds}
+_NARROW_TO_WIDE = ("fine-grained-7b", "qwen3-30b-a3b", "gpt-oss-20b", "mixtral-8x7b")
 
 
 def run_forward(shape: Shape, settings: Settings) -> Row:
     inputs, formula = workload.make_inputs(shape, settings.device), FORMULAS[shape.activation]
     want = workload.compute_reference(inputs, formula)
-    product = _bind(inputs, NAMED[shape.activation])
+    product = bind(inputs, NAMED[shape.activation])
     calls = {}
     # NVRTC works while torch.compile does.
     with ThreadPoolExecutor() as pool:
-        building = pool.submit(_build_kernels, [product])
+        building = pool.submit(build_kernels, [product])
         if "dense" in settings.baselines:
             calls["dense"] = workload.make_dense(inputs)
         for name in ("eager", "compiled"):
@@ -78,23 +44,23 @@ def run_forward(shape: Shape, settings: Settings) -> Row:
     kernels = [kernel.spec for kernel in building.result()[0].kernels]
     error = workload.check_result("moefuse", product(), want, _TOLERANCE)
     calls["moefuse"] = product
-    return {**_race(calls, settings.device), "error": error, "kernels": kernels}
+    return {**measure(calls, settings.device), "error": error, "kernels": kernels}
 
 
 def run_activations(shape: Shape, settings: Settings) -> Row:
     inputs = workload.make_inputs(shape, settings.device)
     contenders = {
-        "named SwiGLU": (_bind(inputs, NAMED["swiglu"]), FORMULAS["swiglu"]),
-        "lambda SwiGLU": (_bind(inputs, FORMULAS["swiglu"]), FORMULAS["swiglu"]),
-        "Mish gate": (_bind(inputs, FORMULAS["mish"]), FORMULAS["mish"]),
+        "named SwiGLU": (bind(inputs, NAMED["swiglu"]), FORMULAS["swiglu"]),
+        "lambda SwiGLU": (bind(inputs, FORMULAS["swiglu"]), FORMULAS["swiglu"]),
+        "Mish gate": (bind(inputs, FORMULAS["mish"]), FORMULAS["mish"]),
     }
     calls = {name: call for name, (call, _) in contenders.items()}
-    _build_kernels(list(calls.values()))
+    build_kernels(list(calls.values()))
     error = max(
         workload.check_result(name, call(), workload.compute_reference(inputs, f), _TOLERANCE)
         for name, (call, f) in contenders.items()
     )
-    return {**_race(calls, settings.device), "error": error}
+    return {**measure(calls, settings.device), "error": error}
 
 
 def run_startup(shape: Shape, settings: Settings) -> Row:
@@ -121,6 +87,8 @@ class Suite:
 
 SUITES = {
     "forward": Suite(run_forward),
+    "training": Suite(run_training),
+    "standalone": Suite(run_standalone, prefers=lambda shape: shape.name in _NARROW_TO_WIDE),
     "activations": Suite(
         run_activations,
         accepts=lambda shape: shape.activation == "swiglu",

@@ -102,7 +102,11 @@ def compute_reference(inputs: Inputs, formula: Formula) -> torch.Tensor:
 
 
 def check_result(name: str, got: torch.Tensor, want: torch.Tensor, tolerance: float) -> float:
-    """Returns the relative error of the worst row, once it is within the tolerance."""
+    """Returns the relative error of the worst row, once it is within the tolerance.
+
+    An expert's matrix counts as a row, and so does a whole vector.
+    """
+    got, want = (each.flatten(1) if each.dim() > 1 else each[None] for each in (got, want))
     errors = (got - want).norm(dim=1) / want.norm(dim=1).clamp(min=1e-30)
     worst = float(errors.max())
     if not worst <= tolerance:

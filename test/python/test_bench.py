@@ -27,23 +27,27 @@ def test_every_suite_runs_and_can_be_redrawn(tmp_path):
     status, results = run(tmp_path)
     assert status == 0
     assert results["environment"]["moefuse"] == moefuse.__version__
-    [forward], [activations], [startup] = results["suites"].values()
-    assert list(forward["ms"]) == ["dense", "eager", "moefuse"]
+    [forward], [training], [standalone], [activations], [startup] = results["suites"].values()
+    assert len(standalone["ms"]) == 9
+    assert standalone["bytes"]["SwiGLU: backward"] == 32 * (5 * 64 * 2 + 2 * 4)
+    assert list(training["ms"]) == list(forward["ms"]) == ["dense", "eager", "moefuse"]
     assert [len(times) for times in activations["rounds"].values()] == [5, 5, 5]
     assert startup["warm_seconds"] > 1e-6 * startup["host_us_named"] > 0
 
     again = tmp_path / "again"
     assert main(["--redraw", str(tmp_path / "results.json"), "--output", str(again)]) == 0
     assert (again / "results.md").read_bytes() == (tmp_path / "results.md").read_bytes()
-    assert "<svg" in (again / "forward.svg").read_text()
+    for chart in ("forward.svg", "training.svg"):
+        assert "<svg" in (again / chart).read_text()
 
 
-def test_a_wrong_result_is_not_timed(tmp_path, monkeypatch):
+@pytest.mark.parametrize("suite", ["forward", "training", "standalone"])
+def test_a_wrong_result_is_not_timed(tmp_path, monkeypatch, suite):
     monkeypatch.setitem(suites.NAMED, "swiglu", moefuse.activations.GeGLU())
-    status, results = run(tmp_path, "--suites", "forward")
-    [row] = results["suites"]["forward"]
+    status, results = run(tmp_path, "--suites", suite)
+    [row] = results["suites"][suite]
     assert status == 1
-    assert "moefuse is wrong" in row["failure"]
+    assert " is wrong" in row["failure"]
     assert "ms" not in row
 
 
@@ -56,6 +60,14 @@ def test_held_out_shapes_have_their_own_mean():
     markdown = report.format_markdown({"environment": {}, "suites": {"forward": rows}})
     means = [line.split()[-2] for line in markdown.splitlines() if "geometric mean" in line]
     assert means == ["4.00×", "0.50×"]
+
+
+def test_memory_has_its_own_table():
+    memory = {"eager": {"kept": 7e6, "peak": 9e6}, "moefuse": {"kept": 2e6, "peak": 5e6}}
+    row = {"shape": dataclasses.asdict(shapes.TINY), "ms": {"moefuse": 1.0}, "memory": memory}
+    markdown = report.format_markdown({"environment": {}, "suites": {"training": [row]}})
+    assert "| kept, eager PyTorch | kept, moefuse | peak, eager PyTorch |" in markdown
+    assert "| tiny | 7 | 2 | 9 | 5 |" in markdown
 
 
 def test_dense_baselines_get_equal_groups():
