@@ -81,7 +81,9 @@ Expected<Flags> moe::parseFlags(int argc, char **argv,
       tiling(pipeline.tiling, compiling);
   static PipelineFlag<bool> strict(pipeline.strict, compiling),
       preciseMath(pipeline.preciseMath, compiling),
-      fuse(pipeline.fuse, compiling);
+      fuse(pipeline.fuse, compiling),
+      differentiate(pipeline.differentiate, compiling),
+      saveActivations(pipeline.saveActivations, compiling);
 
   cl::AddExtraVersionPrinter(
       [](raw_ostream &os) { os << "moefuse " MOEFUSE_VERSION "\n"; });

@@ -6,6 +6,8 @@
 #include "Interpreter.h"
 #include "Safetensors.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
+#include "mlir/Pass/PassManager.h"
+#include "moefuse/Dialect/Transforms/Passes.h"
 #include "moefuse/Execution/Error.h"
 #include "moefuse/Execution/Source.h"
 #include "moefuse/Pipelines/Pipelines.h"
@@ -49,6 +51,18 @@ static Expected<std::string> chooseTarget(Device device, MLIRContext *context) {
                              gpu.name, gpu.arch));
   outs() << formatv("device: cuda ({0}, {1})\n", gpu.name, gpu.arch);
   return gpu.arch;
+}
+
+/// Differentiates the source itself, ahead of the pipeline, so that random
+/// inputs and the interpreter find the new functions there.
+static Error differentiate(Source &source, PipelineOptions &pipeline) {
+  ModuleOp module = source.getModule();
+  auto passes = PassManager::on<ModuleOp>(module.getContext());
+  passes.addPass(createDifferentiatePass(
+      {pipeline.saveActivations, pipeline.keepPrimal}));
+  pipeline.differentiate = false;
+  pipeline.saveActivations = false;
+  return succeeded(passes.run(module)) ? Error::success() : source.takeError();
 }
 
 /// The function that --entry names, or all of them. A file serves only one.
@@ -190,6 +204,9 @@ static Error run(int argc, char **argv) {
   auto source = Source::parse(std::move(*file));
   if (!source)
     return source.takeError();
+  if (pipeline.differentiate)
+    if (Error error = differentiate(**source, pipeline))
+      return error;
 
   if (flags->precompile == "cpu")
     return invalidArgument("--precompile needs a GPU's target, such as sm_90a: "
