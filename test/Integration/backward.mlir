@@ -72,8 +72,10 @@ func.func @biased(%x: !x, %w1: !w1, %w2: !w2, %b1: !b1, %b2: !b2, %scale: !row,
 // KERNELS-NEXT:    moe_launch.rows
 // KERNELS-NEXT:    call @linear_activation;
 // KERNELS-NEXT:    call @linear;
+// KERNELS-NEXT:    call @wgrad;
+// KERNELS-NEXT:    call @wgrad;
 // KERNELS-NEXT:    call @linear_activation;
-// KERNELS-COUNT-3: call @wgrad;
+// KERNELS-NEXT:    call @wgrad;
 // KERNELS-NEXT:    return
 func.func @two_weights(%x: !x, %gate: !half, %up: !half, %w2: !w2, %sizes: !sizes) -> !x {
   %g = moe.groups sizes %sizes : !sizes
@@ -124,4 +126,19 @@ func.func @trainer(%x: !x,
   %a = moe.activation swiglu(pair %h, row %scale) : (!h, !row) -> !a
   %y = moe.grouped_linear %a, transposed %w2 by %g : !a, !apart2 -> !x
   return %y : !x
+}
+
+// The first window's output gradient is a dgrad's result, with several users.
+// CHECK-LABEL: @stacked_backward
+// CHECK:         verified
+func.func @stacked(%x: !x, %w1: !w1, %w2: !w2, %b2: !b2, %scale: !row,
+    %w3: !half, %sizes: !sizes) -> !a {
+  %g = moe.groups sizes %sizes : !sizes
+  %h = moe.grouped_linear %x, %w1 by %g : !x, !w1 -> !h
+  %a = moe.activation swiglu(pair %h, row %scale) : (!h, !row) -> !a
+  %y = moe.grouped_linear %a, %w2 by %g bias %b2 scaled_by %scale : !row
+      : !a, !w2 -> !x
+  %z = moe.grouped_linear %y, %w3 by %g : !x, !half -> !a
+  %out = moe.activation silu(%z) by %g : !moe.groups<4> : (!a) -> !a
+  return %out : !a
 }

@@ -58,8 +58,8 @@ static Expected<std::string> chooseTarget(Device device, MLIRContext *context) {
 static Error differentiate(Source &source, PipelineOptions &pipeline) {
   ModuleOp module = source.getModule();
   auto passes = PassManager::on<ModuleOp>(module.getContext());
-  passes.addPass(createDifferentiatePass(
-      {pipeline.saveActivations, pipeline.keepPrimal}));
+  passes.addPass(
+      createDifferentiatePass({pipeline.saveActivations, pipeline.keepPrimal}));
   pipeline.differentiate = false;
   pipeline.saveActivations = false;
   return succeeded(passes.run(module)) ? Error::success() : source.takeError();
