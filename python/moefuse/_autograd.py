@@ -44,6 +44,8 @@ def _bind(
 
 
 def _run(is_backward: bool, text: str, tensors: _Tensors) -> _Tensors:
+    if not tensors:
+        raise ValueError("a program takes at least one tensor, but got none")
     device = tensors[0].device
     launcher, operands = _bind(is_backward, text, tensors, device)
     launcher.check(operands, device)
@@ -124,7 +126,8 @@ class _Function(torch.autograd.Function):
         device, operands = tensors[0].device, plan.name_tensors(tensors)
         # Backward may run on another thread, which sees neither the options nor the recorder.
         ctx.plan, ctx.destinations, ctx.recorder = plan, destinations, current_recorder.get()
-        ctx.uses_ops = destinations is None and ctx.recorder is None
+        # On the meta device an op would only make shapes, and explain would see nothing of it.
+        ctx.uses_ops = destinations is None and not tensors[0].is_meta
         executable = (destinations.adapt(plan) if destinations else plan).load(device)
         launcher = executable.forward
         if ctx.uses_ops:

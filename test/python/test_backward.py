@@ -169,8 +169,10 @@ def test_frozen_inputs_cost_no_kernel_and_no_saved_tensor(trained):
         "w1": wants("x"),
         "w2": needs_dh or wants("row_scale"),
         "b2": wants("row_scale"),
-        "row_scale": needs_dh or wants("w2", "b2"),
-        PRODUCT: needs_dh or wants("w2", "row_scale"),
+        "row_scale": needs_dh or wants("b2") or (wants("w2") and wants("row_scale")),
+        PRODUCT: needs_dh or wants("row_scale"),
+        # With no other use for the product, the activation is the smaller thing to keep.
+        ACTIVATED: wants("w2") and not (needs_dh or wants("row_scale")),
     }
     saved = training.record_saved(moefuse.grouped_mlp, **arguments)[1]
     assert name_saved(arguments, saved) == sorted(name for name in needs if needs[name])
@@ -221,7 +223,7 @@ def differentiate_pointwise(activation, inputs, device="cpu", dtype=F32):
 
 
 def differentiate_with_pytorch(formula, inputs):
-    leaves = [value.double().requires_grad_() for value in inputs]
+    leaves = [value.clone().requires_grad_() for value in inputs]
     y = formula(*(leaf.clone() for leaf in leaves))
     return torch.stack(torch.autograd.grad(y.sum(), leaves, materialize_grads=True), 1)
 
@@ -234,7 +236,7 @@ def test_traced_derivatives_are_pytorchs_at_every_edge(name):
         differentiate_pointwise(function, inputs),
         differentiate_with_pytorch(function, inputs),
     )
-    torch.testing.assert_close(got.double(), want, rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-5)
 
 
 EDGES = {
@@ -251,7 +253,7 @@ def test_derivatives_at_clamp_edges_and_zero(device, name):
     inputs = make_grid(points, 1 if name in reference.UNARY else 2)
     got = differentiate_pointwise(activation, inputs, device, BF16)
     want = differentiate_with_pytorch(formula, inputs)
-    torch.testing.assert_close(got.double(), want, rtol=2e-2, atol=1e-2)
+    torch.testing.assert_close(got.float(), want, rtol=2e-2, atol=1e-2)
 
 
 @pytest.mark.parametrize("activation", [activations.SiLU(), F.silu, F.mish, F.softplus, F.gelu])

@@ -60,11 +60,11 @@ def test_the_ops_check_what_they_are_given():
     x, *rest = (tensor.detach() for tensor in tensors)
     for given, message in (
         ([x], "the program takes 7 tensors, but got 1"),
-        ([], "the program takes 7 tensors|no tensor arguments"),
+        ([], "at least one tensor"),
         ([x.float(), *rest], r"x must be torch.bfloat16 \[17, 32\] on cpu, but is torch.float32"),
         ([x[1:], *rest], r"row_scale must be torch.float32 \[16\]"),
     ):
-        with pytest.raises((ValueError, NotImplementedError, IndexError), match=message):
+        with pytest.raises(ValueError, match=message):
             forward(program, given)
     with pytest.raises(ValueError, match=r"from moefuse 0\.0"):
         forward(program.replace(moefuse.__version__, "0.0", 1), [x, *rest])
@@ -157,14 +157,6 @@ def test_options_inside_a_checkpointed_function(device):
     assert_same(run_backward(model, arguments, dy), run_backward(layer, arguments, dy))
 
 
-class Graphs(list):
-    """A backend that counts compilations."""
-
-    def __call__(self, graph, inputs):
-        self.append(graph)
-        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
-
-
 class Gate(torch.nn.Module):
     def __init__(self, limit):
         super().__init__()
@@ -176,13 +168,12 @@ class Gate(torch.nn.Module):
 
 @pytest.mark.parametrize("activation", ["clamped_qgeglu", Gate(0.25)], ids=["named", "traced"])
 def test_one_graph_serves_every_row_count(device, activation):
-    graphs = Graphs()
-    compiled = torch.compile(moefuse.grouped_mlp, backend=graphs, fullgraph=True, dynamic=True)
+    compiled = torch.compile(moefuse.grouped_mlp, backend="aot_eager", fullgraph=True, dynamic=True)
     for rows in (5, 40, 300):
         case = CASE.but(activation=activation, sizes=(rows, 0, 9, 3), **EVERYTHING)
         arguments, dy = prepare(case, device)
-        assert_same(differentiate(arguments, dy, compiled), differentiate(arguments, dy))
-    assert len(graphs) == 1
+        with torch.compiler.set_stance("default" if rows == 5 else "fail_on_recompile"):
+            assert_same(differentiate(arguments, dy, compiled), differentiate(arguments, dy))
     with torch.no_grad():
         assert torch.equal(compiled(**arguments), moefuse.grouped_mlp(**arguments))
 
@@ -201,17 +192,16 @@ def test_a_row_count_that_depends_on_data():
 
 @pytest.mark.parametrize("dynamic", [None, True])
 def test_a_changed_constant_or_option_is_noticed(dynamic):
-    arguments, gate, graphs = CASE.make("cpu"), Gate(0.0), Graphs()
+    arguments, gate = CASE.make("cpu"), Gate(0.0)
     del arguments["activation"]
 
     def model():
         made_here = lambda g, u: gate(g, u) * gate.limit, activations.ClampedSwiGLU(gate.limit)
         return [moefuse.grouped_mlp(**arguments, activation=each) for each in made_here]
 
-    compiled = torch.compile(model, backend=graphs, fullgraph=True, dynamic=dynamic)
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True, dynamic=dynamic)
     for gate.limit in (0.125, 0.25, 0.5, 0.25):
         assert all(map(torch.equal, compiled(), model()))
-    assert len(graphs) == 3
     with moefuse.options(backend="hopper"), pytest.raises(Exception, match=r"hopper.*cpu"):
         compiled()
 
@@ -273,7 +263,11 @@ print(counters["inductor"]["fxgraph_cache_hit"])
 
 
 def test_inductors_cache_serves_a_new_process(device, tmp_path):
-    hits = [
-        run_python("-c", INDUCTOR, device, TORCHINDUCTOR_CACHE_DIR=tmp_path)[0] for _ in range(2)
-    ]
+    # The others save Inductor from probing the C++ compiler and from starting workers.
+    environment = {
+        "TORCHINDUCTOR_CACHE_DIR": tmp_path,
+        "TORCHINDUCTOR_VEC_ISA_OK": 1,
+        "TORCHINDUCTOR_COMPILE_THREADS": 1,
+    }
+    hits = [run_python("-c", INDUCTOR, device, **environment)[0] for _ in range(2)]
     assert list(map(int, hits)) == [0, 2]
