@@ -65,7 +65,7 @@ struct FastMath {
 #undef MOEFUSE_APPROXIMATE
 
   static float div(float a, float b) {
-    asm("div.approx.ftz.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    asm("div.full.ftz.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
   }
   static float exp(float x) { return exp2(x * 1.44269504f); }
@@ -90,7 +90,7 @@ struct FastMath {
   static float pow(float x, float y) {
     float magnitude = y == 0 || fabsf(x) == 1 ? 1 : exp2(y * log2(fabsf(x)));
     if (y != truncf(y))
-      return x < 0 ? fromBits(0x7FC00000u) : magnitude;
+      return x < 0 && isfinite(x) ? fromBits(0x7FC00000u) : magnitude;
     bool isOdd = 0.5f * y != truncf(0.5f * y);
     return isOdd ? copysignf(magnitude, x) : magnitude;
   }

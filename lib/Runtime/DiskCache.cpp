@@ -13,6 +13,7 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <sys/stat.h>
 #include <unistd.h>
 
 using namespace moefuse;
@@ -95,6 +96,8 @@ static std::error_code publish(const fs::path &path, std::string_view bytes) {
   const int file = mkstemp(temporary.data());
   if (file < 0)
     return getErrno();
+  // The directory decides who may read, so that a filled cache can be shared.
+  fchmod(file, S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH);
   while (!bytes.empty() && !error) {
     ssize_t written = write(file, bytes.data(), bytes.size());
     if (written >= 0)

@@ -27,7 +27,8 @@
   X(cuLaunchKernelEx)                                                          \
   X(cuMemAlloc)                                                                \
   X(cuMemFree)                                                                 \
-  X(cuMemHostAlloc)                                                            \
+  X(cuMemHostGetDevicePointer)                                                 \
+  X(cuMemHostRegister)                                                         \
   X(cuMemcpy)                                                                  \
   X(cuMemcpyAsync)                                                             \
   X(cuModuleGetFunction)                                                       \

@@ -3,7 +3,6 @@
 #include "Launch.h"
 
 #include <algorithm>
-#include <atomic>
 
 using namespace moefuse;
 using namespace moefuse::rt;
@@ -48,41 +47,50 @@ int32_t moefuse_rt_host_groups(const int64_t *source, int64_t count,
   return status;
 }
 
-/// Pinned host memory that every device can write, so that the host learns of
-/// an error without waiting for one.
-static std::atomic<device::GroupsError *> deferredError = nullptr;
+/// A page that every device can write, so that the host learns of an error
+/// without waiting for one. It is not the driver's, and so outlives a context.
+static struct alignas(4096) {
+  device::GroupsError error;
+} deferred;
 
-static Status allocateDeferredError() {
+/// The address at which the current context sees `deferred`.
+static Status mapDeferredError(device::GroupsError *&address) {
+  unsigned long long context = 0;
+  MOEFUSE_TRY_DRIVER(cuCtxGetId, nullptr, &context);
   static std::mutex mutex;
+  static auto &addresses = *new std::map<unsigned long long, CUdeviceptr>;
   std::lock_guard lock(mutex);
-  if (deferredError)
-    return MOEFUSE_RT_OK;
-  RelaxedCapture relaxed;
-  void *memory = nullptr;
-  MOEFUSE_TRY_DRIVER(cuMemHostAlloc, &memory, sizeof(device::GroupsError),
-                     CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
-  deferredError = new (memory) device::GroupsError();
+  CUdeviceptr &known = addresses[context];
+  if (!known) {
+    RelaxedCapture relaxed;
+    CUresult result = getDriver().cuMemHostRegister(
+        &deferred, sizeof(deferred),
+        CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (result != CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)
+      MOEFUSE_TRY(checkDriverCall(result, "cuMemHostRegister"));
+    MOEFUSE_TRY_DRIVER(cuMemHostGetDevicePointer, &known, &deferred, 0);
+  }
+  address = reinterpret_cast<device::GroupsError *>(known);
   return MOEFUSE_RT_OK;
 }
 
 int32_t moefuse_rt_check_deferred(void) {
-  device::GroupsError *error = deferredError;
-  if (!error || !__atomic_load_n(&error->isSet, __ATOMIC_RELAXED) ||
-      !__atomic_exchange_n(&error->isSet, 0, __ATOMIC_ACQUIRE))
+  if (!__atomic_load_n(&deferred.error.isSet, __ATOMIC_RELAXED) ||
+      !__atomic_exchange_n(&deferred.error.isSet, 0, __ATOMIC_ACQUIRE))
     return MOEFUSE_RT_OK;
   return fail(MOEFUSE_RT_INVALID_ARGUMENT,
               "in an earlier call on the GPU, whose results are all zero: " +
-                  describe(*error));
+                  describe(deferred.error));
 }
 
 Status rt::launchGroups(Launch &launch) {
   MOEFUSE_TRY(moefuse_rt_check_deferred());
-  if (!deferredError)
-    MOEFUSE_TRY(allocateDeferredError());
+  device::GroupsError *error = nullptr;
+  MOEFUSE_TRY(mapDeferredError(error));
   const Tensor source =
       launch.operands.take("the sizes", launch.spec.type, {launch.spec.groups});
   device::GroupsParams params = {source.data, launch.operands.takeGroups(),
-                                 deferredError, launch.rows};
+                                 error, launch.rows};
   MOEFUSE_TRY(launch.operands.getStatus());
   return launch.enqueue(Phase::Main, 1, &params);
 }

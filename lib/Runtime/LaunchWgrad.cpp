@@ -18,7 +18,12 @@ static Status copyAddend(const Launch &launch, const Tensor &addend,
         tensor.matrices ? tensor.matrices[group]
                         : tensor.data + group * tensor.matrixStride);
   };
-  for (int64_t group = 0; group < spec.groups; ++group) {
+  auto isOneBlock = [&](const Tensor &tensor) {
+    return !tensor.matrices && tensor.matrixStride == matrixBytes;
+  };
+  const int64_t atOnce =
+      isOneBlock(addend) && isOneBlock(result) ? spec.groups : 1;
+  for (int64_t group = 0; group < spec.groups; group += atOnce) {
     const CUdeviceptr from = getMatrix(addend, group);
     const CUdeviceptr to = getMatrix(result, group);
     if (from == to && addend.rowStride == result.rowStride)
@@ -28,7 +33,8 @@ static Status copyAddend(const Launch &launch, const Tensor &addend,
       return fail(MOEFUSE_RT_INVALID_ARGUMENT,
                   "a weight gradient's addend must be its result's own buffer, "
                   "or else both must be contiguous");
-    MOEFUSE_TRY_DRIVER(cuMemcpyAsync, to, from, matrixBytes, launch.stream);
+    MOEFUSE_TRY_DRIVER(cuMemcpyAsync, to, from, atOnce * matrixBytes,
+                       launch.stream);
   }
   return MOEFUSE_RT_OK;
 }

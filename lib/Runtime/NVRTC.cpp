@@ -70,10 +70,10 @@ static Status bindCompiler(void *library, const fs::path &path) {
   int major = 0, minor = 0;
   found.nvrtcVersion(&major, &minor);
   std::string release = std::to_string(major) + "." + std::to_string(minor);
-  if (major < 12)
-    return fail(MOEFUSE_RT_UNAVAILABLE,
-                "NVRTC 12 or later is needed, but found " + release);
   found.version = major * 100 + minor;
+  if (found.version < 1206)
+    return fail(MOEFUSE_RT_UNAVAILABLE,
+                "NVRTC 12.6 or later is needed, but found " + release);
   // NVRTC opens this by bare name, which misses a copy that lies beside it.
   fs::path builtins = path.parent_path() / ("libnvrtc-builtins.so." + release);
   dlopen(builtins.c_str(), RTLD_LAZY | RTLD_LOCAL);

@@ -98,11 +98,19 @@ static llvm::Error addActivation(KernelPlan &plan, ActivationOp activation,
   moefuse::KernelSpec &spec = plan.spec;
   plan.activation = activation;
   spec.width = activation.getWidth();
+  // A sum is often f32 just to hold its range. Its terms need to be precise
+  // only if no matrix that they come from has been rounded to 16 bits.
+  bool hasExactInputs =
+      llvm::all_of(llvm::enumerate(activation.getInputs()), [&](auto input) {
+        Role role = activation.getInputRole(input.index());
+        return role == Role::Row || role == Role::Group ||
+               getDataType(input.value()) == DataType::F32;
+      });
   for (auto [index, result] : llvm::enumerate(activation.getResults())) {
     Role role = activation.getResultRole(index);
-    // A sum is f32 to hold its range, not to ask for precise terms.
-    bool isSum = role == Role::Group || (role == Role::Row && spec.width > 1);
-    spec.preciseMath |= !isSum && getDataType(result) == DataType::F32;
+    bool isSum = role == Role::Group || role == Role::Row;
+    spec.preciseMath |=
+        (!isSum || hasExactInputs) && getDataType(result) == DataType::F32;
     if (!takes(role))
       continue;
     spec.results.push_back(getPort(result, role));

@@ -96,7 +96,7 @@ static void testAddends(void) {
   // CHECK-NEXT: 0: ok
   launch(&wgrad, operands, 8);
 
-  // CHECK-COUNT-2: copy 131072
+  // CHECK-NEXT: copy 262144
   // CHECK-NEXT: moefuse_reset<<<1, 1>>>
   // CHECK-NEXT: moefuse_wgrad<<<8, 384>>>
   // CHECK-NEXT: 0: ok

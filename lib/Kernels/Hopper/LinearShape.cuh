@@ -35,9 +35,12 @@ struct LinearShape {
   static constexpr int kStaged = countStagedBefore(Spec::kInputs);
   static constexpr int kStagedSteps = kStaged ? kChunks : 0;
 
-  /// Staged inputs leave no registers to defer with, and precise functions make
-  /// calls, across which no MMA may be in flight.
-  static constexpr bool kCanDefer = kStaged == 0 && !Spec::Math::kIsPrecise;
+  /// Deferring leaves registers for one streamed result, a few slices at a
+  /// time.
+  /// Precise functions make calls, across which no MMA may be in flight.
+  static constexpr bool kCanDefer =
+      Spec::kResults == 0 || (Spec::kResults == 1 && kStaged == 0 &&
+                              kSteps >= 4 && !Spec::Math::kIsPrecise);
 
   static __forceinline__ int countSteps(const Tile &) { return kSteps; }
 

@@ -90,7 +90,19 @@ func.func @declined(%x: !x, %w: !w, %g: !g) -> tensor<?x256xf32> {
   return %a : tensor<?x256xf32>
 }
 
-// An f32 sum does not ask for precise math.
+// So does an f32 sum of f32 terms.
+// CHECK:       kernel {{.*}} inputs=each:f32 results=row:f32 precise
+// CHECK:       func @exact_sum
+func.func @exact_sum(%x: tensor<?x256xf32>) -> tensor<?xf32> {
+  %sum = moe.activation (%x) : (tensor<?x256xf32>) -> (row tensor<?xf32>) {
+  ^bb0(%0: f32):
+    %1 = math.tanh %0 : f32
+    moe.yield %1 : f32
+  }
+  return %sum : tensor<?xf32>
+}
+
+// An f32 sum of 16-bit terms does not.
 // CHECK:       kernel @[[ACT:.*]] "kind=activation {{.*}} inputs=each:bf16,group:f32 results=each:bf16" {
 // CHECK-NEXT:  ^bb0(%[[V:.*]]: f32, %{{.*}}: f32):
 // CHECK-NEXT:    moe_launch.yield %[[V]]
