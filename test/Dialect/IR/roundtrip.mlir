@@ -28,6 +28,17 @@ func.func @grouped_linear(%g: !moe.groups<4>, %x: tensor<?x8xbf16>, %w: tensor<4
   return
 }
 
+// CHECK-LABEL: @grouped_wgrad
+func.func @grouped_wgrad(%g: !moe.groups<4>, %dy: tensor<?x6xf16>, %x: tensor<?x8xf16>,
+                         %sum: tensor<4x8x6xf32, #moe.per_expert>) {
+  // CHECK: moe.grouped_wgrad %arg1, %arg2 by %arg0 : tensor<?x6xf16>, tensor<?x8xf16> -> tensor<4x6x8xf16>
+  %0 = moe.grouped_wgrad %dy, %x by %g : tensor<?x6xf16>, tensor<?x8xf16> -> tensor<4x6x8xf16>
+  // CHECK: moe.grouped_wgrad transposed %arg1, %arg2 by %arg0 into %arg3 {note} : {{.*}} -> tensor<4x8x6xf32, #moe.per_expert>
+  %1 = moe.grouped_wgrad transposed %dy, %x by %g into %sum {note}
+      : tensor<?x6xf16>, tensor<?x8xf16> -> tensor<4x8x6xf32, #moe.per_expert>
+  return
+}
+
 // CHECK-LABEL: @shortest_activation
 func.func @shortest_activation(%x: tensor<3x8xf32>) {
   // CHECK:      moe.activation (%arg0) : (tensor<3x8xf32>) -> tensor<3x8xf16> {
