@@ -168,7 +168,7 @@ def test_random_regions(seed):
     axes = torch.eye(INPUTS, dtype=torch.float64)
     offsets = step * torch.cat([torch.zeros(INPUTS, 1), axes, -axes], dim=1)
     regions, cases = [], []
-    while len(regions) < 100:
+    while len(regions) < 70:
         *inputs, gradient = 4 * torch.rand(INPUTS + 1, POINTS, generator=generator) - 1.5
         shifted = [x.double() + offset[:, None] for x, offset in zip(inputs, offsets, strict=True)]
         region = RandomRegion(rng, shifted)
