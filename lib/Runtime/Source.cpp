@@ -153,7 +153,9 @@ private:
     constant("kRowThreads", getRowThreads(spec));
     writeRegion();
     endSpec(name);
-    function(Phase::Main, "kBlockThreads",
+    // Left to aim for full occupancy, ptxas saves registers by issuing a
+    // thread's loads one after the other.
+    function(Phase::Main, "kBlockThreads, 2",
              "ActivationParams<Spec::kInputs + Spec::kResults>",
              "run" + name + "<Spec>");
   }

@@ -46,7 +46,12 @@ struct MatrixOrder {
     const int row = top + number % height;
     const int column = number / height * Spec::kCluster;
 
-    tile.sharesB = Spec::kCluster > 1 && (row | 1) < rowTiles;
+    // A tile that is at most half full would hold a full partner back. Only in
+    // a
+    // short group, which is bound by reading B, is that the lesser cost.
+    const u32 fullTiles = (rows + Spec::kTileRows / 2 - 1) / Spec::kTileRows;
+    const int pairedTiles = rowTiles > 2 ? fullTiles : rowTiles;
+    tile.sharesB = Spec::kCluster > 1 && (row | 1) < pairedTiles;
     tile.row = tile.sharesB ? row - row % 2 + rank : row;
     tile.column = column + (tile.sharesB ? row % 2 : rank);
     return !tile.sharesB || tile.column < Spec::kColumnTiles;
