@@ -43,7 +43,12 @@ CALLS_JIT Error Function::run(const moefuse_rt_tensor *tensors, void *workspace,
                         ? checkRuntime(moefuse::rt::useDevice(device, nullptr))
                         : signature.checkGroupTables(tensors))
     return error;
-  return checkRuntime(entry(tensors, workspace, stream));
+  int32_t status = entry(tensors, workspace, stream);
+  // CPU code finds this failure itself, so the runtime has no message for it.
+  if (!runsOnGPU && status == MOEFUSE_RT_FAILED)
+    return llvm::make_error<StatusError>(
+        status, "not enough memory for the temporaries of @" + signature.name);
+  return checkRuntime(status);
 }
 
 //===----------------------------------------------------------------------===//

@@ -1,5 +1,6 @@
 moefuse_library(MoEFuseToCPU
   BufferizeEntries.cpp
+  CheckAllocations.cpp
   HostToLLVM.cpp
   LowerActivation.cpp
   LowerLinear.cpp

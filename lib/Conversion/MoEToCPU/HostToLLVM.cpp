@@ -1,5 +1,6 @@
 //===- HostToLLVM.cpp - Lowers CPU code to LLVM and the C ABI -------------===//
 
+#include "CheckAllocations.h"
 #include "moefuse/Conversion/Entry/Entry.h"
 #include "moefuse/Conversion/MoEToCPU/Passes.h"
 #include "moefuse/Dialect/IR/MoE.h"
@@ -16,6 +17,7 @@
 #include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -95,6 +97,7 @@ static LogicalResult replaceBySymbols(func::FuncOp function,
     return function.emitOpError("expects memrefs in and an i32 status out, as "
                                 "moe-bufferize-entries makes, but got ")
            << function.getFunctionType();
+  checkAllocations(function);
 
   OpBuilder builder(function);
   Location loc = function.getLoc();

@@ -46,9 +46,11 @@ def HostToLLVMPass : Pass<"moe-host-to-llvm", "::mlir::ModuleOp"> {
     Takes `arith`, `math`, `memref` and `cf` ops, in functions from memrefs to a
     status. Each public function becomes its two C symbols. Math functions come
     from libm, and bf16 conversions become integer arithmetic, which needs no
-    compiler runtime.
+    compiler runtime. If an allocation fails, the function frees the others and
+    returns `MOEFUSE_RT_FAILED`.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::cf::ControlFlowDialect",
                            "::mlir::func::FuncDialect",
                            "::mlir::LLVM::LLVMDialect"];
 }
