@@ -173,6 +173,11 @@ struct HostToLLVM : moe::impl::HostToLLVMPassBase<HostToLLVM> {
     // Tools without the moe dialect must be able to read the result.
     module->removeAttr(TargetAttr::moduleAttrName);
     LLVMTypeConverter converter(&getContext());
+    // Once its conversions are expanded, bf16 is only stored. LLVM would round
+    // even a value that it merely passes between blocks, by a libgcc call.
+    converter.addConversion([](BFloat16Type type) {
+      return IntegerType::get(type.getContext(), 16);
+    });
     for (func::FuncOp function :
          llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
       if (function.isPublic() && failed(replaceBySymbols(function, converter)))
