@@ -108,3 +108,18 @@ FailureOr<RowCounts> moe::checkEntry(FunctionOpInterface function) {
              << " determines; use the groups with a tensor";
   return counts;
 }
+
+FailureOr<SmallVector<func::FuncOp>> moe::keepEntries(ModuleOp module) {
+  SmallVector<func::FuncOp> entries;
+  for (Operation &op : llvm::make_early_inc_range(module)) {
+    auto function = dyn_cast<func::FuncOp>(op);
+    if (!function)
+      return op.emitOpError(
+          "cannot be compiled: expected only func.func in the module");
+    if (function.isPublic())
+      entries.push_back(function);
+    else
+      function.erase();
+  }
+  return entries;
+}

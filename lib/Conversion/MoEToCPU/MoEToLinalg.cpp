@@ -212,22 +212,11 @@ namespace {
 
 struct MoEToLinalg : moe::impl::MoEToLinalgPassBase<MoEToLinalg> {
   void runOnOperation() override {
-    // checkEntry allows no calls, so nothing can use a private function.
-    SmallVector<func::FuncOp> entries;
-    for (Operation &op : llvm::make_early_inc_range(getOperation())) {
-      auto function = dyn_cast<func::FuncOp>(op);
-      if (!function) {
-        op.emitOpError("cannot be compiled: expected only func.func in the "
-                       "module");
-        return signalPassFailure();
-      }
-      if (function.isPublic())
-        entries.push_back(function);
-      else
-        function.erase();
-    }
+    FailureOr<SmallVector<func::FuncOp>> entries = keepEntries(getOperation());
+    if (failed(entries))
+      return signalPassFailure();
 
-    for (func::FuncOp function : entries) {
+    for (func::FuncOp function : *entries) {
       FailureOr<RowCounts> counts = checkEntry(function);
       if (failed(counts))
         return signalPassFailure();

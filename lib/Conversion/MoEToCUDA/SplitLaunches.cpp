@@ -354,14 +354,12 @@ void SplitLaunchesPass::runOnOperation() {
   if (failed(settings))
     return signalPassFailure();
 
+  FailureOr<SmallVector<func::FuncOp>> entries = keepEntries(getOperation());
+  if (failed(entries))
+    return signalPassFailure();
+
   SymbolTable symbols(getOperation());
-  for (auto function : getOperation().getOps<func::FuncOp>()) {
-    if (!function.isPublic()) {
-      emitError(function.getLoc())
-          << "expected only public functions once calls are inlined, but got @"
-          << function.getName();
-      return signalPassFailure();
-    }
+  for (func::FuncOp function : *entries) {
     FailureOr<RowCounts> rowCounts = checkEntry(function);
     if (failed(rowCounts) ||
         failed(

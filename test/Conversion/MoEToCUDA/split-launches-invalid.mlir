@@ -62,5 +62,20 @@ func.func @too_many_rows(%x: !x) -> !x {
 
 // -----
 
-// expected-error @+1 {{expected only public functions once calls are inlined, but got @helper}}
 func.func private @helper()
+func.func @calls() {
+  // expected-error @+1 {{'func.call' op cannot be compiled: expected only moe ops in @calls}}
+  call @helper() : () -> ()
+  return
+}
+
+// -----
+
+module {
+  // expected-error @+1 {{'builtin.module' op cannot be compiled: expected only func.func in the module}}
+  module {
+    func.func @nested() {
+      return
+    }
+  }
+}

@@ -8,11 +8,17 @@
 #ifndef MOEFUSE_CONVERSION_ENTRY_ENTRY_H
 #define MOEFUSE_CONVERSION_ENTRY_ENTRY_H
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "moefuse/Analysis/RowCounts.h"
 
 namespace mlir::moe {
+
+/// Returns the public functions and erases the private ones, which nothing that
+/// passes `checkEntry` can call. Any other op in the module is an error.
+FailureOr<SmallVector<func::FuncOp>> keepEntries(ModuleOp module);
 
 /// Checks that a public function can be compiled, and reports why not. On
 /// success:
