@@ -64,3 +64,39 @@ func.func @tied(%x: tensor<?x8xf32>, %w: !w, %g: !moe.groups<2>) -> tensor<?x8xf
 func.func @returned(%w: tensor<2x8x8xf32> {moe.grad_accumulate}) -> tensor<2x8x8xf32> {
   return %w : tensor<2x8x8xf32>
 }
+
+// -----
+
+// expected-error @+1 {{expected argument #0 to be moe.frozen or a tensor that moe ops take, but got 'tensor<?x8xf64>'}}
+func.func @unused_f64(%x: tensor<?x8xf64>) {
+  return
+}
+
+// -----
+
+// expected-error @+1 {{expected argument #1 to be moe.frozen or a tensor that moe ops take, but got 'tensor<?x?xf32>'}}
+func.func @dynamic_width(%x: tensor<?x?xf32> {moe.frozen}, %y: tensor<?x?xf32>) {
+  return
+}
+
+// -----
+
+module {
+  // expected-error @+1 {{'builtin.module' op cannot be differentiated: expected a func.func}}
+  module {
+    func.func @nested(%x: tensor<?x8xf32>) -> tensor<?x8xf32> {
+      return %x : tensor<?x8xf32>
+    }
+  }
+}
+
+// -----
+
+// expected-error @+1 {{expected moe.frozen only on a public function, but @detach is not, and inlining would drop it}}
+func.func private @detach(%x: tensor<?x8xf32> {moe.frozen}) -> tensor<?x8xf32> {
+  return %x : tensor<?x8xf32>
+}
+func.func @caller(%x: tensor<?x8xf32>) -> tensor<?x8xf32> {
+  %y = call @detach(%x) : (tensor<?x8xf32>) -> tensor<?x8xf32>
+  return %y : tensor<?x8xf32>
+}

@@ -245,9 +245,57 @@ static LogicalResult checkBody(func::FuncOp function) {
   return success();
 }
 
+/// The ops' verifiers see to most types, but not to an argument that no op
+/// uses.
+static LogicalResult checkArguments(func::FuncOp function) {
+  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes())) {
+    if (!isFloatTensor(type) ||
+        function.getArgAttr(index, MoEDialect::frozenAttrName))
+      continue;
+    auto tensor = cast<RankedTensorType>(type);
+    auto isPositive = [](int64_t extent) { return extent > 0; };
+    if (!isa<BFloat16Type, Float16Type, Float32Type>(tensor.getElementType()) ||
+        (tensor.getEncoding() && !isPerExpert(tensor)) ||
+        (tensor.getRank() > 0 &&
+         !llvm::all_of(tensor.getShape().drop_front(), isPositive)))
+      return emitError(function.getLoc(), "cannot differentiate @")
+             << function.getName() << ": expected argument #" << index
+             << " to be moe.frozen or a tensor that moe ops take, but got "
+             << type;
+  }
+  return success();
+}
+
+/// Refuses what the pass would otherwise pass over in silence.
+static LogicalResult checkModule(ModuleOp module) {
+  for (Operation &op : module)
+    if (!isa<func::FuncOp>(op) && op.getNumRegions() > 0)
+      return op.emitOpError("cannot be differentiated: expected a func.func");
+
+  auto findSteering = [](ArrayAttr ports) -> StringRef {
+    if (!ports)
+      return {};
+    for (auto port : ports.getAsRange<DictionaryAttr>())
+      for (NamedAttribute attribute : port)
+        if (isa_and_present<MoEDialect>(attribute.getNameDialect()) &&
+            attribute.getName() != MoEDialect::nameAttrName)
+          return attribute.getName();
+    return {};
+  };
+  for (auto function : module.getOps<func::FuncOp>())
+    for (ArrayAttr ports :
+         {function.getArgAttrsAttr(), function.getResAttrsAttr()})
+      if (StringRef name = findSteering(ports);
+          !name.empty() && !function.isPublic())
+        return emitError(function.getLoc(), "expected ")
+               << name << " only on a public function, but @"
+               << function.getName() << " is not, and inlining would drop it";
+  return success();
+}
+
 LogicalResult DifferentiatePass::differentiate(func::FuncOp function,
                                                SymbolTable &symbols) {
-  if (failed(checkBody(function)))
+  if (failed(checkBody(function)) || failed(checkArguments(function)))
     return failure();
   JointFunction joint(function);
   if (failed(joint.differentiate(saveActivations)) ||
@@ -276,9 +324,12 @@ LogicalResult DifferentiatePass::differentiate(func::FuncOp function,
 }
 
 void DifferentiatePass::runOnOperation() {
+  ModuleOp module = getOperation();
+  if (failed(checkModule(module)))
+    return signalPassFailure();
+
   // Canonicalization gives activations the groups of their users, so that their
   // derivatives skip dead rows too.
-  ModuleOp module = getOperation();
   OpPassManager simplify(ModuleOp::getOperationName());
   buildSimplifyPipeline(simplify);
   if (failed(runPipeline(simplify, module)))
