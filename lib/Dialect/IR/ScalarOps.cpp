@@ -68,6 +68,14 @@ LogicalResult moe::verifyScalarOp(Operation *op) {
       return op->emitOpError("in an activation always rounds to nearest even "
                              "and expects no rounding mode, but got ")
              << stringifyRoundingMode(*mode);
+  // Upstream's canonicalizer crashes on these, if an operand is a uitofp.
+  if (auto comparison = dyn_cast<arith::CmpFOp>(op))
+    if (comparison.getPredicate() == arith::CmpFPredicate::AlwaysTrue ||
+        comparison.getPredicate() == arith::CmpFPredicate::AlwaysFalse)
+      return op->emitOpError("in an activation expects a predicate that "
+                             "compares its operands, but got ")
+             << stringifyCmpFPredicate(comparison.getPredicate())
+             << "; use arith.constant";
   if (auto comparison = dyn_cast<arith::CmpIOp>(op))
     if (isSigned(comparison.getPredicate()))
       return op->emitOpError("in an activation expects eq, ne or an unsigned "

@@ -318,6 +318,18 @@ func.func @activation_c8_rounding_mode(%x: tensor<?x8xf32>) {
 
 // -----
 
+func.func @activation_c8_constant_predicate(%x: tensor<?x8xf32>) {
+  %0 = moe.activation (%x) : (tensor<?x8xf32>) -> tensor<?x8xf32> {
+  ^bb0(%a: f32):
+    // expected-error @+1 {{expects a predicate that compares its operands, but got true}}
+    %c = arith.cmpf true, %a, %a : f32
+    moe.yield %a : f32
+  }
+  return
+}
+
+// -----
+
 func.func @activation_c8_signed(%x: tensor<?x8xf32>) {
   %0 = moe.activation (%x) : (tensor<?x8xf32>) -> tensor<?x8xf32> {
   ^bb0(%a: f32):
