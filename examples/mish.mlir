@@ -15,7 +15,11 @@ func.func @mish_mlp(%x: tensor<?x512xbf16>, %w1: tensor<8x768x512xbf16>,
       by %groups : !moe.groups<8> interleave 32
       : (tensor<?x768xbf16>, tensor<?xf32>) -> tensor<?x384xbf16> {
   ^bb0(%gate: f32, %up: f32, %row: f32):
-    %exp = math.exp %gate : f32
+    // From 20 on the tanh is 1. An exp that overflowed would give the same
+    // value, but a NaN derivative.
+    %limit = arith.constant 20.0 : f32
+    %bounded = arith.minimumf %gate, %limit : f32
+    %exp = math.exp %bounded : f32
     %softplus = math.log1p %exp : f32
     %tanh = math.tanh %softplus : f32
     %mish = arith.mulf %gate, %tanh : f32
