@@ -56,7 +56,7 @@ def train(model: MoE, run_experts: Experts, steps: int, device: str) -> list[flo
     """Learns a fixed function from noisy samples of it. Returns each step's loss."""
     generator = torch.Generator().manual_seed(1)
     first, second = torch.randn(2, HIDDEN, HIDDEN, generator=generator).to(device) / HIDDEN**0.5
-    optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
+    optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     losses = []
     for _ in range(steps):

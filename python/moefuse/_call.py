@@ -1,6 +1,6 @@
 """The way from an entry point's operands to a plan, and from there to its result."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, cast
 
 import torch
@@ -26,13 +26,13 @@ _plans: dict[Hashable, Plan] = {}
 def call(
     build: Build,
     operands: Operands,
-    row_operands: Collection[str],
+    row_operands: Sequence[str],
     activations: Activations,
     settings: Hashable,
     destinations: Destinations | None,
     flags: Flags = (),
 ) -> torch.Tensor:
-    """`flags` win over the options. The caller has checked the row counts of `row_operands`."""
+    """`row_operands` name the input, then vectors of as many rows. `flags` beat the options."""
     if torch.compiler.is_compiling():
         if destinations is None:
             return _trace_call(build, operands, activations, settings, flags)
@@ -71,10 +71,18 @@ def _trace_call(
     return results[0]
 
 
+def _check_rows(operands: Mapping[str, Any], names: Sequence[str]) -> None:
+    for name in names[1:]:
+        if name in operands and operands[name].shape != (rows := operands[names[0]].shape[0],):
+            raise ValueError(
+                f"{name} must have shape [rows={rows}], but has {list(operands[name].shape)}"
+            )
+
+
 def _run_call(
     build: Build,
     operands: Operands,
-    row_operands: Collection[str],
+    row_operands: Sequence[str],
     activations: Activations,
     settings: Hashable,
     destinations: Destinations | None,
@@ -107,6 +115,7 @@ def _run_call(
                 "the activation is traced at each call: it reads state that cannot be watched"
             )
 
+    _check_rows(operands, row_operands)
     if plan.is_training:
         return _autograd.apply(plan, operands, destinations)
     launcher = plan.load(device).forward

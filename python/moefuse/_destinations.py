@@ -16,6 +16,8 @@ from ._launch import Launcher
 from ._operands import FLOATS, Operand, Operands, check_experts, check_tensor, flatten, get_tensors
 from ._plans import Plan
 
+_ACCUMULATES = "moe.grad_accumulate"
+
 
 def _find_span(tensor: torch.Tensor) -> range:
     last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
@@ -72,7 +74,7 @@ class WeightSink(NamedTuple):
         # The forward pass may come before main_grad does. It is the same for every dtype.
         dtype = getattr(getattr(parameters[0], "main_grad", None), "dtype", torch.float32)
         attributes += (f"moe.grad_type = {ELEMENT_TYPES[dtype] if dtype in FLOATS else 'f32'}",)
-        return attributes if True in overwrites else (*attributes, "moe.grad_accumulate")
+        return attributes if True in overwrites else (*attributes, _ACCUMULATES)
 
     def get_main_grads(self, name: str) -> Operand:
         if isinstance(self.parameters, torch.Tensor):
@@ -202,11 +204,17 @@ class Destinations:
                 main_grad = sink.get_main_grads(name)
                 buffers[f"{name}.grad"] = values[f"{name}.grad.addend"] = main_grad
         executable = self.adapt(plan).load(device)
-        for launcher in filter(None, (executable.backward, executable.backward_weights)):
-            for port in launcher.results:
-                if port.name in buffers:
-                    label = port.name.replace(".grad", ".main_grad")
-                    port.check(buffers[port.name], 0, device, label)
+        launchers = executable.backward, executable.backward_weights
+        ports = {port.name: port for each in launchers if each for port in each.results}
+        for name, sink in self.sinks.items():
+            if sink.into_main_grad:
+                main_grad = buffers[f"{name}.grad"]
+                if port := ports.get(f"{name}.grad"):
+                    port.check(main_grad, 0, device, f"{name}.main_grad")
+                elif _ACCUMULATES not in sink.get_attributes(name):
+                    # The result does not depend on this weight, so no kernel writes its gradient.
+                    for tensor in get_tensors(main_grad):
+                        tensor.zero_()
         if self.grad_input is not None:
             _check_apart("grad_input", self.grad_input, values)
             torch.autograd.graph.increment_version(self.grad_input)

@@ -82,7 +82,6 @@ def grouped_mlp(
         operands = {name: autocast(operand, dtype) for name, operand in operands.items()}
     if row_scale is not None:
         operands["row_scale"] = check_tensor("row_scale", row_scale)
-        _check_row_scale(row_scale, x)
 
     formula: ActivationLike | Formula = activation
     if torch.compiler.is_dynamo_compiling():
@@ -110,16 +109,6 @@ def _add_parameter_or_pair(operands: Operands, name: str, value: ParameterOrPair
         raise ValueError(
             f"{name} must be a tensor or a (gate, up) pair, but has {len(value)} items; "
             "for one tensor an expert, use moefuse.PerExpert"
-        )
-
-
-def _check_row_scale(scale: torch.Tensor, x: torch.Tensor) -> None:
-    """A traced row count may be unknown until the call runs, which checks it again."""
-    if x.dim() == 2 and (
-        scale.dim() != 1 or (not torch.compiler.is_compiling() and scale.shape[0] != x.shape[0])
-    ):
-        raise ValueError(
-            f"row_scale must have shape [rows={x.shape[0]}], but has {list(scale.shape)}"
         )
 
 

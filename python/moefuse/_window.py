@@ -17,6 +17,9 @@ def _check_operands(facts: Mapping[str, Facts]) -> None:
         each.check_dtype(special.get(name, (x.sample.dtype,)))
 
     x.check_shape(rows=None, hidden=None)
+    # A traced row count may be unknown, so rows are compared when the call runs.
+    if "row_scale" in facts and len(facts["row_scale"].shape) != 1:
+        facts["row_scale"].check_shape(rows=x.shape[0])
     facts["group_sizes"].check_shape(experts=None)
     experts, hidden = facts["group_sizes"].shape[0], x.shape[1]
     weights = [each for name, each in facts.items() if name.startswith("w1")]

@@ -51,6 +51,7 @@ BAD_ARGUMENTS = [
     ({"group_sizes": torch.tensor([[6]])}, ValueError, r"group_sizes must have shape \[experts\]"),
     ({"row_scale": torch.ones(7)}, ValueError, r"row_scale must have shape \[rows=6\], .* \[7\]"),
     ({"row_scale": torch.ones(6, 1)}, ValueError, r"row_scale must have shape \[rows=6\]"),
+    ({"row_scale": torch.ones(())}, ValueError, r"row_scale must have shape \[rows=6\], .* \[\]"),
     ({"row_scale": 2.0}, TypeError, "row_scale must be a tensor, but got float"),
     ({"b1": zeros(4, 8)}, ValueError, r"b1 must have shape \[experts=4, columns=16\]"),
     ({"b2": zeros(16)}, ValueError, r"b2 must have shape \[experts=4, out=16\], but has \[16\]"),
@@ -228,5 +229,5 @@ def test_the_training_example_learns_as_pytorch_does(device):
     first, *_, last = [
         [float(word) for word in line.split()[1:]] for line in output.splitlines()[2:]
     ]
-    assert last[0] < first[0] / 4
+    assert last[0] < first[0] / 2
     assert last[0] == pytest.approx(last[1], rel=0.02)

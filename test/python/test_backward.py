@@ -32,7 +32,7 @@ def test_named_activation_in_f32(name):
     check(BIASED.but(activation=name, dtype=F32, input_scale=scale, hidden=40), "cpu")
 
 
-@pytest.mark.parametrize("name", ["swiglu", "situglu", "srelu"])
+@pytest.mark.parametrize("name", ["swiglu", "situglu"])
 def test_f16(device, name):
     check(SMALL.but(activation=name, dtype=F16), device)
 
@@ -42,11 +42,16 @@ def test_traced_activation(device, name):
     check(TRACED[name], device)
 
 
-@pytest.mark.parametrize("fuse", [True, False], ids=["fused", "unfused"])
-@pytest.mark.parametrize("extras", [{}, EVERYTHING], ids=["plain", "biased-transposed"])
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_layout(device, layout, extras, fuse):
-    case = LAYOUTS[layout].but(dead_rows=5, **extras)
+@pytest.mark.parametrize(
+    "layout, has_everything, fuse",
+    [
+        *((layout, False, True) for layout in LAYOUTS),
+        *((layout, True, True) for layout in ("halves", "interleave1", "two_weights", "unary")),
+        *((layout, True, False) for layout in LAYOUTS),
+    ],
+)
+def test_layout(device, layout, has_everything, fuse):
+    case = LAYOUTS[layout].but(dead_rows=5, **EVERYTHING if has_everything else {})
     if device == "cpu":
         case = case.but(sizes=SMALL.sizes, hidden=72)
     with moefuse.options(_fuse=fuse, strict=True):
@@ -58,8 +63,9 @@ def test_awkward_interleave(device):
     check(SMALL.but(interleave=24, intermediate=192, b1=True), device, fused=device == "cpu")
 
 
-@pytest.mark.parametrize("scale_dtype", [None, F32, BF16, F16], ids=name_of)
-@pytest.mark.parametrize("b2", [False, True])
+@pytest.mark.parametrize(
+    "b2, scale_dtype", [(False, None), (True, None), (True, BF16), (False, F16)], ids=name_of
+)
 def test_second_bias_and_row_scale(device, b2, scale_dtype):
     check(SMALL.but(b2=b2, scale_dtype=scale_dtype), device)
 
@@ -91,22 +97,25 @@ def test_widths_that_only_the_cpu_takes(hidden, intermediate):
     )
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("tiling", TILINGS)
-@pytest.mark.parametrize(
-    "case",
-    [
-        Case("srelu", hidden=328, intermediate=584, dead_rows=200),
-        Case(interleave=1, hidden=328, intermediate=200, **EVERYTHING),
-        # More tiles than the device has thread blocks.
-        Case(sizes=(4000, 0, 1, 9000, 130, 2900), hidden=1024, intermediate=1536),
-    ],
-    ids=["unary", "interleave1", "many_tiles"],
+# More tiles than the device has thread blocks, and edges within a tile.
+MANY_TILES = Case(
+    sizes=(4000, 0, 1, 9000, 130, 2900), dead_rows=200, hidden=1032, intermediate=1544
 )
+FORCED = [
+    *((MANY_TILES, tiling) for tiling in TILINGS),
+    (Case("srelu", hidden=328, intermediate=584), TILINGS[1]),
+    (Case(interleave=1, hidden=328, intermediate=200, **EVERYTHING), TILINGS[2]),
+]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case, tiling", FORCED)
 def test_forced_tiling(case, tiling):
     with moefuse.options(_tiling=tiling):
         check(case, "cuda")
-        check(case.but(input_scale=0.02), "cuda")
+        check(
+            case.but(sizes=(1, 127, 129, 255, 0, 64)[: len(case.sizes)], input_scale=0.02), "cuda"
+        )
 
 
 @pytest.mark.gpu

@@ -101,11 +101,11 @@ def check_activation(module, formula, shape, device, scale_dtype=torch.float32):
     scale = torch.rand(shape[:-1], generator=generator).to(device, scale_dtype).requires_grad_()
     dy = torch.randn((*shape[:-1], width), generator=generator).to(device, BF16)
     with poisoned_allocations():
-        report = moefuse.explain(module, x, scale)
+        report = moefuse.explain(module, x, scale, target="sm_90a")
         y = module(x, scale)
         got = y, *torch.autograd.grad(y, (x, scale), dy)
     assert [tensor.shape for tensor in got] == [dy.shape, x.shape, scale.shape]
-    assert training.list_launches(report) == ["activation"] * (2 if device == "cuda" else 0)
+    assert training.list_launches(report) == ["activation"] * 2
 
     rows, factors = (
         t.detach().double().requires_grad_() for t in (x.view(-1, shape[-1]), scale.view(-1))
@@ -308,6 +308,15 @@ def test_a_main_grad_that_exists_only_in_backward(device, make):
     window.y.backward(window.dy)
     got = window.collect("main_grad")
     window.assert_right(got | {n: got[n].view(window.arguments[n].shape) for n in ("w1", "w2")})
+
+
+@pytest.mark.parametrize("overwrite, want", [(False, 3), (True, 0)])
+def test_the_main_grad_of_a_weight_without_effect(overwrite, want):
+    activation = nn.ScaledActivation(lambda gate, up: torch.ones_like(up), gated=True)
+    window = Window("cpu", activation=activation, accumulate_into_main_grad=True)
+    window.set_on_weights(main_grad=preset(3.0), overwrite_main_grad=overwrite)
+    window.step()
+    assert window.gather("w1", "main_grad").unique().tolist() == [want]
 
 
 def test_main_grad_under_autocast(device):
@@ -522,7 +531,12 @@ MISTAKES = [
     (
         lambda: nn.ScaledSwiGLU()(X, SCALE[1:]),
         ValueError,
-        r"scale must have shape \[5\], but has \[4",
+        r"scale must have shape \[rows=5\], but has \[4",
+    ),
+    (
+        lambda: nn.ScaledSwiGLU()(X, SCALE[None]),
+        ValueError,
+        r"must have shape \[5\], but has \[1, 5",
     ),
     (lambda: nn.ScaledSwiGLU()(X, SCALE.long()), TypeError, "op0_scale must have dtype"),
     (lambda: nn.ScaledSwiGLU(3)(X, SCALE), ValueError, "multiple of 6 features, but gets 8"),

@@ -212,6 +212,8 @@ def test_a_changed_constant_or_option_is_noticed(dynamic):
         ({"activation": lambda gate, up: gate.cumsum(0) * up}, "cumsum"),
         ({"activation": lambda gate, up: gate * up * CAPTURED}, "captured tensor"),
         ({"interleave": 3}, "interleave must be positive and divide 16"),
+        ({"row_scale": torch.ones(3)}, r"row_scale must be torch.float32 \[17\]"),
+        ({"row_scale": torch.ones(3), "out": torch.ones(17, 32).bfloat16()}, r"shape \[rows=17\]"),
     ],
 )
 def test_errors_keep_their_message_when_compiled(change, message):

@@ -80,18 +80,13 @@ class Chain:
             name = self._name("scale")
             self._shared.append((scale, name))
             self._row_operands.append(name)
-            self._check_scale(name, check_tensor(name, scale))
+            if check_tensor(name, scale).dim() != 1 and scale.shape != self._leading_shape:
+                raise ValueError(
+                    f"{name} must have shape {list(self._leading_shape)}, "
+                    f"but has {list(scale.shape)}"
+                )
             self._operands[name] = scale if scale.dim() == 1 else scale.reshape(-1)
         return name
-
-    def _check_scale(self, name: str, scale: torch.Tensor) -> None:
-        # A traced row count may be unknown until the call runs, which checks it again.
-        if scale.dim() == 1 and (torch.compiler.is_compiling() or len(scale) == len(self._x)):
-            return
-        if scale.shape != self._leading_shape:
-            raise ValueError(
-                f"{name} must have shape {list(self._leading_shape)}, but has {list(scale.shape)}"
-            )
 
     def add_linear(
         self,
