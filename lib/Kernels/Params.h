@@ -82,7 +82,7 @@ struct LinearParams {
   View bias[2], biasScale[2];
   const Span *spans;
   char *scratch;
-  int rows;
+  int rows, width;
   /// The region's arguments, then its yielded values. The slot of a product
   /// says where to keep it.
   struct {

@@ -94,6 +94,7 @@ Status rt::launchLinear(Launch &launch) {
   params.spans = operands.spans;
   params.scratch = launch.scratch;
   params.rows = launch.rows;
+  params.width = static_cast<int>(spec.width);
   MOEFUSE_TRY(encodeRaggedMap(operands.input, Access::Load, params.input));
   const bool isInterleaved =
       spec.inputs[0].role == PortRole::Pair && spec.interleave != 0;

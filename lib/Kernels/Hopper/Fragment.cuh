@@ -32,6 +32,10 @@ struct Fragment {
           : "memory");
   }
 
+  __forceinline__ void clearQuarter(int quarter) {
+    unroll<4>([&]<int I>() { words[4 * quarter + I] = 0; });
+  }
+
   __forceinline__ void storeQuarter(u32 rows, int quarter) const {
     const int i = 4 * quarter;
     asm volatile(

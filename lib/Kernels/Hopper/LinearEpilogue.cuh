@@ -227,9 +227,16 @@ private:
           Pairs::split(values + S);
       });
     }
-#pragma unroll
-    for (int word = 4 * Quarter; word < 4 * Quarter + 4; ++word)
-      applyRegion(Box, Chunk, word);
+    // Left alone, ptxas works on all four quarters at once, and with several
+    // results it spills. A branch on a width that it cannot know prevents that.
+    const bool isSkipped =
+        Spec::kResults > 1 &&
+        Shape::getGridColumn(tile, Chunk) + Quarter * kBox / 4 >= params.width;
+    if (isSkipped)
+      unroll<kSlots, kInputs>(
+          [&]<int S>() { values[S].clearQuarter(Quarter); });
+    else
+      unroll<4>([&]<int I>() { applyRegion(Box, Chunk, 4 * Quarter + I); });
 
     // The first result leaves the registers as it is made. That also keeps the
     // compiler from sinking the work of all four quarters into the last.
