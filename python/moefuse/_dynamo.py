@@ -21,6 +21,10 @@ from .activations import Activation
 
 _T = TypeVar("_T")
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_GRAPH_BREAK = (
+    "cannot compile the activation: it breaks torch.compile's graph; "
+    "TORCH_LOGS=graph_breaks says where"
+)
 _state = threading.local()
 
 
@@ -60,10 +64,15 @@ def _spell(kind: type[Activation], parameters: dict[str, float]) -> str:
 
 def _replay_locals(context: ComptimeContext) -> None:
     """Traces the nodes that the activation added to Dynamo's graph."""
-    inputs = [cast(Any, proxy).node for proxy in cast(Any, context.get_local("inputs").as_proxy())]
+    try:
+        proxies = cast(Any, context.get_local("inputs").as_proxy())
+    except KeyError:
+        # After a break, Dynamo resumes without the locals that no code reads.
+        raise ValueError(_GRAPH_BREAK) from None
+    inputs = [proxy.node for proxy in proxies]
     result = cast(Any, context.get_local("result").as_proxy())
 
-    def activation(*placeholders: torch.Tensor) -> Any:
+    def function(*placeholders: torch.Tensor) -> Any:
         values = dict(zip(inputs, placeholders, strict=True))
 
         def look_up(node: fx.Node) -> Any:
@@ -71,6 +80,8 @@ def _replay_locals(context: ComptimeContext) -> None:
 
         node = inputs[-1].next
         while node.op != "root":
+            if getattr(node.target, "__name__", "") == "autograd_function_apply":
+                raise TypeError("it uses a custom autograd.Function")
             if node.op.startswith("call") and not _holds_number(node):
                 args, kwargs = fx.node.map_arg((node.args, node.kwargs), look_up)
                 if node.op == "call_method":
@@ -80,12 +91,17 @@ def _replay_locals(context: ComptimeContext) -> None:
             node = node.next
         return look_up(result.node) if isinstance(result, fx.Proxy) else result
 
-    _state.result = tuple(trace(activation, len(inputs)))
+    _state.result = tuple(trace(function, len(inputs)))
 
 
 def _holds_number(node: fx.Node) -> bool:
     """Dynamo may compute with a captured number in the graph, as a symbol."""
     return isinstance(node.meta.get("example_value"), (*_SYMBOLS, int, float))
+
+
+def _require_grad(context: ComptimeContext) -> None:
+    """Otherwise Dynamo inlines an autograd.Function's forward, and its backward is lost unseen."""
+    _get_example(context.get_local("seed").as_proxy()).requires_grad_()
 
 
 def freeze(activation: ActivationLike, arity: int) -> Formula:
@@ -95,7 +111,11 @@ def freeze(activation: ActivationLike, arity: int) -> Formula:
         parameters = {name: getattr(activation, name) for name in names}
         return Formula(activation._arity, evaluate(_spell, type(activation), parameters))
     # Dynamo follows any kind of callable, and guards whatever it reads. The nodes stay unused.
-    inputs = [torch.zeros(1, dtype=torch.float32, device="cpu") for _ in range(arity)]
+    seed = torch.zeros(1, dtype=torch.float32, device="cpu")
+    comptime(_require_grad)
+    inputs = [seed.clone() for _ in range(arity)]
     result = activation(*inputs)  # noqa: F841
+    if not torch.compiler.is_dynamo_compiling():
+        raise ValueError(_GRAPH_BREAK)
     comptime(_replay_locals)
     return Formula(arity, "", *_take_result())

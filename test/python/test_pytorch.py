@@ -206,9 +206,30 @@ def test_a_changed_constant_or_option_is_noticed(dynamic):
         compiled()
 
 
+class ReversedGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+def breaks_the_graph(gate, up):
+    torch._dynamo.graph_break()
+    return gate * up
+
+
 @pytest.mark.parametrize(
     "change, message",
     [
+        (
+            {"activation": lambda g, u: ReversedGradient.apply(2 * g) * u},
+            "custom autograd.Function",
+        ),
+        ({"activation": breaks_the_graph}, "breaks torch.compile's graph"),
+        ({"activation": lambda gate, up: gate * CAPTURED.item()}, "cannot compile the activation"),
         ({"activation": lambda gate, up: gate.cumsum(0) * up}, "cumsum"),
         ({"activation": lambda gate, up: gate * up * CAPTURED}, "captured tensor"),
         ({"interleave": 3}, "interleave must be positive and divide 16"),
@@ -219,6 +240,17 @@ def test_a_changed_constant_or_option_is_noticed(dynamic):
 def test_errors_keep_their_message_when_compiled(change, message):
     with pytest.raises(Exception, match=message):
         torch.compile(moefuse.grouped_mlp, backend="eager")(**CASE.make("cpu") | change)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_activation_that_is_compiled_already():
+    def plain(gate, up):
+        return gate * up
+
+    compiled = torch.compile(plain, backend="eager")
+    for activation in (lambda g, u: compiled(g, u), torch.jit.trace(plain, (CAPTURED, CAPTURED))):
+        with pytest.raises(ValueError, match="the plain function"):
+            moefuse.grouped_mlp(**CASE.make("cpu") | {"activation": activation})
 
 
 def test_buffers_are_a_graph_break(device):

@@ -185,6 +185,8 @@ def trace(function: Callable[..., object], arity: int) -> Region:
     placeholders = [tracer.make_placeholder(argument) for argument in arguments]
     label = getattr(function, "__name__", type(function).__name__)
     try:
+        if isinstance(function, torch.jit.ScriptFunction | torch.jit.ScriptModule):
+            raise _UntraceableError("it is TorchScript; pass the plain function")
         _check_arity(function, arity)
         with torch.enable_grad(), tracer:
             result = function(*placeholders)
@@ -195,3 +197,10 @@ def trace(function: Callable[..., object], arity: int) -> Region:
         # The traceback leads to the line at fault.
         failure = ValueError(f"cannot compile the activation {label}: {error}")
         raise failure.with_traceback(error.__traceback__) from None
+    except RuntimeError as error:
+        if not type(error).__module__.startswith("torch._dynamo"):
+            raise
+        raise ValueError(
+            f"cannot compile the activation {label}: it calls a function that torch.compile "
+            "wraps; use the plain function"
+        ) from error
