@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, cast
 
 import torch
+from torch.autograd import forward_ad
 
 from . import _autograd
 from ._destinations import Destinations
@@ -18,6 +19,9 @@ Activations = Sequence[ActivationLike | Formula]
 #: Checks the operands, and builds the function. It also takes the entry point's settings, and
 #: whether gradients are wanted.
 Build = Callable[[Mapping[str, Facts], Activations, Any, bool], Function]
+
+_count_dispatch_modes = torch._C._len_torch_dispatch_stack
+_is_jit_tracing = torch._C._is_tracing
 
 _MAX_PLANS = 1024
 _plans: dict[Hashable, Plan] = {}
@@ -66,7 +70,10 @@ def _trace_call(
     from ._dynamo import evaluate
 
     arguments = operands, activations, settings, flags, torch.is_grad_enabled()
-    text = evaluate(_serialize_plan, build, *arguments)
+    return _call_op(evaluate(_serialize_plan, build, *arguments), operands)
+
+
+def _call_op(text: str, operands: Operands) -> torch.Tensor:
     results: list[torch.Tensor] = torch.ops.moefuse.forward(text, flatten(operands.values()))
     return results[0]
 
@@ -77,6 +84,12 @@ def _check_rows(operands: Mapping[str, Any], names: Sequence[str]) -> None:
             raise ValueError(
                 f"{name} must have shape [rows={rows}], but has {list(operands[name].shape)}"
             )
+
+
+def _refuse_tangents(operands: Operands) -> None:
+    for tensor in flatten(operands.values()):
+        if forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
+            raise NotImplementedError("moefuse has no forward-mode derivative")
 
 
 def _run_call(
@@ -118,6 +131,11 @@ def _run_call(
     _check_rows(operands, row_operands)
     if plan.is_training:
         return _autograd.apply(plan, operands, destinations)
+    if forward_ad._current_level >= 0:
+        _refuse_tangents(operands)
+    if destinations is None and (_count_dispatch_modes() or _is_jit_tracing()):
+        # Whatever records PyTorch's ops would otherwise see only an empty tensor being made.
+        return _call_op(plan.text, operands)
     launcher = plan.load(device).forward
     buffers = destinations.get_forward_buffers(launcher, operands) if destinations else {}
     return cast(torch.Tensor, launcher.run(operands, device, buffers)[RESULT])

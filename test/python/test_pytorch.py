@@ -8,6 +8,8 @@ import torch.nn.functional as F
 import training
 from cases import EVERYTHING, Case, run_python
 from test_backward_edge_cases import prepare, split_by_expert
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import checkpoint
 from torch.utils._python_dispatch import TorchDispatchMode
 from training import assert_same, differentiate
@@ -268,6 +270,26 @@ def test_explain_sees_into_a_compiled_function():
     arguments = prepare(CASE, "cpu")[0]
     for _ in range(2):
         assert len(moefuse.explain(compiled, **arguments, target="sm_90a").kernels) >= 7
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("record", [lambda f, x: make_fx(f)(x), torch.jit.trace], ids=["fx", "jit"])
+def test_a_call_without_gradients_is_recorded(record):
+    arguments = CASE.make("cpu")
+    x, *rest = (arguments[name] for name in ("x", "w1", "w2", "group_sizes"))
+
+    def model(x):
+        return moefuse.grouped_mlp(x, *rest, activation=activations.SwiGLU())
+
+    assert torch.equal(record(model, x)(-x), model(-x))
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_tangent_is_not_dropped(requires_grad):
+    arguments = CASE.make("cpu")
+    x = arguments["x"].requires_grad_(requires_grad)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match=r"forward.mode"):
+        moefuse.grouped_mlp(**arguments | {"x": forward_ad.make_dual(x, x)})
 
 
 def test_export():
