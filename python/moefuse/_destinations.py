@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 
-from ._explain import current_recorder
+from ._delayed import DelayedGradient, DelayedWork
 from ._ir import ELEMENT_TYPES, RESULT
 from ._launch import Launcher
 from ._operands import FLOATS, Operand, Operands, check_experts, check_tensor, flatten, get_tensors
@@ -98,71 +97,6 @@ class WeightSink(NamedTuple):
         return placeholders
 
 
-class _DelayedWork:
-    """All delayed gradients of one backward call. One function computes them together."""
-
-    def __init__(
-        self, launcher: Launcher, values: Operands, buffers: Operands, device: torch.device
-    ) -> None:
-        self._launcher, self._buffers, self._device = launcher, buffers, device
-        self._values: Operands | None = {
-            port.name: values[port.name] for port in launcher.arguments
-        }
-        self._recorder = current_recorder.get()
-        self._results: Operands = {}
-        self._mark_stream()
-        self._home = self._stream
-
-    def _mark_stream(self) -> None:
-        is_cuda = self._device.type == "cuda"
-        self._stream = torch.cuda.current_stream(self._device) if is_cuda else None
-        self._event = self._stream.record_event() if self._stream is not None else None
-
-    def take(self, name: str) -> Operand | None:
-        """The gradient, ready on the current stream."""
-        stream = None if self._stream is None else torch.cuda.current_stream(self._device)
-        if stream is not None and self._event is not None and stream != self._stream:
-            stream.wait_event(self._event)
-        if self._values is not None:
-            values, self._values = self._values, None
-            with self._recorder.watching() if self._recorder else contextlib.nullcontext():
-                self._results = self._launcher.run(values, self._device, self._buffers)
-            if stream != self._home:
-                _record_stream(list(values.values()), stream)
-            self._mark_stream()
-        result = self._results.pop(name, None)
-        if result is not None and not stream == self._stream == self._home:
-            _record_stream([result], stream)
-            _record_stream([result], self._home)
-        return result
-
-
-def _record_stream(operands: Sequence[Operand], stream: torch.cuda.Stream | None) -> None:
-    """Keeps the allocator from reusing memory that another stream still works on."""
-    assert stream is not None
-    for tensor in flatten(operands):
-        tensor.record_stream(stream)
-
-
-class DelayedGradient(NamedTuple):
-    work: _DelayedWork
-    name: str
-    parameters: Operand
-    into_main_grad: bool
-
-    @torch.no_grad()
-    def finish(self) -> None:
-        gradient = self.work.take(f"{self.name}.grad")
-        if gradient is None or self.into_main_grad:
-            return
-        pieces = tuple(gradient) if isinstance(self.parameters, tuple) else get_tensors(gradient)
-        for parameter, piece in zip(get_tensors(self.parameters), pieces, strict=True):
-            if parameter.grad is None:
-                parameter.grad = piece.to(parameter.dtype)
-            else:
-                parameter.grad += piece
-
-
 @dataclasses.dataclass
 class Destinations:
     out: torch.Tensor | None = None
@@ -227,7 +161,7 @@ class Destinations:
         if executable.backward_weights:
             values = values | results
             executable.backward_weights.check(values, device)
-            work = _DelayedWork(executable.backward_weights, values, buffers, device)
+            work = DelayedWork(executable.backward_weights, values, buffers, device)
             for name, (parameters, into_main_grad, queue) in self.sinks.items():
                 if queue is not None:
                     queue.append(DelayedGradient(work, name, parameters, into_main_grad))

@@ -377,6 +377,27 @@ def test_only_a_delayed_gradient():
     assert layer.weight0.grad.unique().tolist() == [5]
 
 
+@pytest.mark.parametrize("changed", ["input", "result0.grad"])
+def test_a_change_before_backward_dw_is_an_error(changed):
+    layer = nn.GroupedLinear(1, 8, 8, device="cpu", delay_wgrad_compute=True)
+    x, dy = torch.ones(5, 8), torch.ones(5, 8)
+    layer(x, None).backward(dy)
+    (x if changed == "input" else dy).zero_()
+    with pytest.raises(RuntimeError, match=f"{changed} was changed in place"):
+        layer.backward_dw()
+
+
+def test_what_may_change_before_backward_dw():
+    options = {"delay_wgrad_compute": True, "accumulate_into_main_grad": True}
+    layer = nn.GroupedLinear(1, 8, 8, device="cpu", single_grouped_weight=True, **options)
+    x, layer.weight.main_grad = torch.ones(5, 8), torch.zeros(1, 8, 8)
+    layer(x, None).sum().backward()
+    x.data = torch.empty(1)
+    layer.weight.main_grad.fill_(3)
+    layer.backward_dw()
+    assert layer.weight.main_grad.unique().tolist() == [8]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("into_main_grad", [False, True])
 def test_backward_dw_on_other_streams(into_main_grad):

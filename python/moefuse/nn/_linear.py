@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from .._destinations import DelayedGradient, WeightSink
+from .._delayed import DelayedGradient
+from .._destinations import WeightSink
 from .._operands import FLOATS, Operand, check_experts, check_tensor, get_tensors
 from ._chain import Chain, ExtraInputs, Fusible
 
