@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import inspect
+import pickle
 
 import pytest
 import reference
@@ -514,6 +515,24 @@ def test_construction_on_the_meta_device(device, how):
     y = layer(x, sizes)
     assert layer.weight1.skip_backward_post_hook
     reference.assert_close(y[2:], F.linear(x[2:].double(), layer.weight1.double()), [3])
+
+
+def test_copies_and_loaded_layers_keep_their_values_and_flags():
+    def make(device):
+        return nn.GroupedLinear(2, 8, 8, device=device, delay_wgrad_compute=True)
+
+    layer = make("cpu")
+    copies = [copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))]
+    for other, assign in (
+        (make("meta"), False),
+        (make("meta"), True),
+        (make("meta").to_empty(device="cpu"), False),
+    ):
+        other.load_state_dict(layer.state_dict(), assign=assign)
+        copies.append(other.cpu())
+    for other in copies:
+        assert torch.equal(other(X, SIZES), layer(X, SIZES))
+        assert other.weight1.skip_backward_post_hook
 
 
 def test_megatron_finds_the_arguments_that_it_looks_for():

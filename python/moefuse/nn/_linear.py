@@ -107,9 +107,37 @@ class GroupedLinear(Fusible):
 
     def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
         super().register_parameter(name, param)
-        if param is not None and name.startswith("weight") and self._delayed is not None:
-            # Megatron's DDP then waits for backward_dw's hooks instead of autograd's.
-            param.skip_backward_post_hook = True  # type: ignore[attr-defined]
+        self._mark_if_delayed(name)
+
+    def _mark_if_delayed(self, *names: str) -> None:
+        for name in names if self._delayed is not None else ():
+            if name.startswith("weight") and (weight := self._parameters.get(name)) is not None:
+                # Megatron's DDP then waits for backward_dw's hooks instead of autograd's.
+                weight.skip_backward_post_hook = True  # type: ignore[attr-defined]
+
+    # Copying and moving a module make parameters that bypass register_parameter.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._mark_if_delayed(*self._weight_names)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> "GroupedLinear":
+        super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
+        self._mark_if_delayed(*self._weight_names)
+        return self
+
+    def _load_from_state_dict(
+        self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *args: Any
+    ) -> None:
+        # PyTorch copies nothing into meta parameters, and the first call would draw new values.
+        source = state.get(prefix + self._weight_names[0])
+        has_values = isinstance(source, torch.Tensor) and not source.is_meta
+        if has_values and not metadata.get("assign_to_params_buffers") and self._is_waiting():
+            self.reset_parameters()
+        super()._load_from_state_dict(state, prefix, metadata, *args)
+
+    def _is_waiting(self) -> bool:
+        return all(parameter.is_meta for parameter in self.parameters())
 
     def _materialize(self, device: torch.device) -> None:
         for name, parameter in list(self.named_parameters(recurse=False)):
@@ -123,7 +151,6 @@ class GroupedLinear(Fusible):
         self._materialize(_choose_device())
         for name in self._weight_names:
             weight = getattr(self, name)
-            self.register_parameter(name, weight)
             for matrix in weight if self.single_grouped_weight else (weight,):
                 tracker = self._get_rng_tracker() if self._get_rng_tracker else None
                 with contextlib.nullcontext() if tracker is None else tracker.fork():
@@ -147,8 +174,8 @@ class GroupedLinear(Fusible):
         return WeightSink(weight, self._into_main_grad, self._delayed) if trained[0] else None
 
     def _add_to(self, chain: Chain, extra_inputs: ExtraInputs) -> None:
-        is_waiting = getattr(getattr(self, self._weight_names[0]), "is_meta", False)
-        if is_waiting and chain.device.type != "meta" and all(p.is_meta for p in self.parameters()):
+        is_meta = getattr(getattr(self, self._weight_names[0]), "is_meta", False)
+        if is_meta and chain.device.type != "meta" and self._is_waiting():
             with torch.inference_mode(False):
                 self._materialize(chain.device)
                 self.reset_parameters()
