@@ -48,6 +48,16 @@ EXPRESSIONS = {
     "real_powers": lambda x, y: (t := 1 + x * x) ** 0.5 + t**-0.5 + t**0.3 + t ** y.tanh(),
     "exponentials": lambda x, y: (t := x.tanh()).exp() + t.expm1() + t.exp2() + 3**t,
     "hyperbolic": lambda x, y: (t := x.tanh()).sinh() + t.cosh() * t.tan(),
+    "asinh": lambda x, y: x.asinh() + torch.arcsinh(y * 1e15),
+    "inverses": lambda x, y: (2 + x * x).acosh() + (y.tanh() / 2).atanh(),
+    "logit": lambda x, y: (0.5 + x.tanh() / 4).logit() + torch.special.logit(y.tanh(), eps=0.125),
+    "logaddexp": lambda x, y: torch.logaddexp(x, y),
+    "ignoring_nan": lambda x, y: torch.fmax(x, y) + 2 * x.fmin(-y),
+    "nonfinite": lambda x, y: (
+        (t := x.masked_fill(y > 1, math.inf).masked_fill(y < -1, -math.inf)).nan_to_num(1, 2, -3)
+        + t.isinf() * 5.0
+        + t.isfinite() * y
+    ),
     "logarithms": lambda x, y: (t := 2 + x * x).log() + t.log1p() + t.log2() + t.log10(),
     "roots": lambda x, y: (t := 2 + x * x).sqrt() + t.rsqrt() + t.reciprocal(),
     "clamps": lambda x, y: x.clamp(-1, 3) + y.clip(max=0.5) * x.clamp_min(0) + y.clamp_max(-3),

@@ -20,6 +20,9 @@ RULES: dict[str, Rule] = {}
 
 # Beyond this, tanh(softplus(x)) is 1 in f32, and softplus(x) is x.
 _SOFTPLUS_IS_LINEAR = 20.0
+# Beyond this, asinh(x) is log(2x) in f32, and x² may overflow.
+_ASINH_IS_LOGARITHM = 1e4
+_MAX_F32 = 3.4028234663852886e38
 _MAX_UNROLLED_POWER = 64
 
 
@@ -223,6 +226,42 @@ def _cosh(input: Value) -> Value:
     return 0.5 * (_exp(input) + _exp(-input))
 
 
+@_rule("arcsinh")
+def _asinh(input: Value) -> Value:
+    sign = select(input < 0, -1, 1)
+    size = sign * input
+    small = _clamp(size, max=_ASINH_IS_LOGARITHM)
+    curve = apply(
+        "math.log1p", small + _square(small) / (1 + apply("math.sqrt", 1 + _square(small)))
+    )
+    tail = apply("math.log", _clamp(size, min=_ASINH_IS_LOGARITHM)) + math.log(2)
+    return sign * select(size > _ASINH_IS_LOGARITHM, tail, curve)
+
+
+@_rule("arccosh")
+def _acosh(input: Value) -> Value:
+    return apply("math.log", input + apply("math.sqrt", input - 1) * apply("math.sqrt", input + 1))
+
+
+@_rule("arctanh")
+def _atanh(input: Value) -> Value:
+    return 0.5 * (apply("math.log1p", input) - apply("math.log1p", -input))
+
+
+@_rule()
+def _logit(input: Value, eps: float | None = None) -> Value:
+    if eps is not None:
+        input = _clamp(input, _number("eps", eps), 1 - eps)
+    return apply("math.log", input / (1 - input))
+
+
+@_rule()
+def _logaddexp(input: Value, other: Value) -> Value:
+    # Equal infinities have no difference.
+    gap = select(compare("oeq", input, other), 0, _abs(input - other))
+    return apply("arith.maximumf", input, other) + apply("math.log1p", _exp(-gap))
+
+
 @_rule()
 def _erfc(input: Value) -> Value:
     return 1 - apply("math.erf", input)
@@ -249,6 +288,35 @@ def _bitwise_not(input: Value) -> Value:
 @_rule()
 def _isnan(input: Value) -> Value:
     return compare("une", input, input)
+
+
+@_rule()
+def _isinf(input: Value) -> Value:
+    return _abs(input) > _MAX_F32
+
+
+@_rule()
+def _isfinite(input: Value) -> Value:
+    return _abs(input) <= _MAX_F32
+
+
+@_rule()
+def _nan_to_num(
+    input: Value, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
+) -> Value:
+    result = select(input > _MAX_F32, _MAX_F32 if posinf is None else posinf, input)
+    result = select(input < -_MAX_F32, -_MAX_F32 if neginf is None else neginf, result)
+    return select(_isnan(input), 0 if nan is None else nan, result)
+
+
+@_rule()
+def _fmax(input: Value, other: Value) -> Value:
+    return select(combine("arith.ori", input >= other, _isnan(other)), input, other)
+
+
+@_rule()
+def _fmin(input: Value, other: Value) -> Value:
+    return select(combine("arith.ori", input <= other, _isnan(other)), input, other)
 
 
 @_rule()
