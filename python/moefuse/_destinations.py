@@ -132,6 +132,9 @@ class Destinations:
     def run_backward(
         self, plan: Plan, values: Operands, device: torch.device
     ) -> Mapping[str, Operand | Sequence[torch.Tensor | None]]:
+        # The dispatcher would do this for an op: a gradient known to be zero has no memory.
+        if (gradient := get_tensors(values[f"{RESULT}.grad"])[0])._is_zerotensor():
+            values[f"{RESULT}.grad"] = gradient.clone()
         buffers: Operands = {}
         for name, sink in self.sinks.items():
             if sink.into_main_grad:

@@ -278,6 +278,13 @@ def test_a_leafs_gradient_accumulates_apart_from_the_buffer():
     assert buffer.any() and not arguments["x"].grad.any()
 
 
+def test_a_buffer_and_a_gradient_that_has_no_memory():
+    arguments, dy = prepare(BIASED, "cpu")
+    grad_input = torch.full_like(arguments["x"], torch.nan)
+    moefuse.grouped_mlp(**arguments, grad_input=grad_input).sgn().backward(dy)
+    assert not grad_input.any()
+
+
 def test_overwriting_a_buffer_that_autograd_saved_is_an_error():
     arguments, dy = prepare(BIASED, "cpu")
     out = torch.empty_like(dy)
