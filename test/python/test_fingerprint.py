@@ -93,7 +93,18 @@ def make_ways_to_capture():
         def __call__(self, x):
             return x * self.factor
 
+    class Options(dict):
+        def __call__(self, x):
+            return x * self.factor
+
+    options = Options()
+
+    def set_option(factor):
+        options.factor = factor
+        return options
+
     return {
+        "dict_subclass": set_option,
         "constant": lambda c: eval(f"lambda x: x * {c}"),
         "closure": lambda c: lambda x: F.relu(x) * c,
         "nested_closure": lambda c: lambda x: sum(x * c for _ in range(1)),

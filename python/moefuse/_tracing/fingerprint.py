@@ -203,7 +203,11 @@ def _visit(value: Any, path: _Path) -> object:
         if len(value) > _MAX_ITEMS:
             raise _OpaqueError
         items = value.items() if isinstance(value, dict) else value
-        return cls, _visit_all(items, path)
+        if cls in _CONTAINERS:
+            return cls, _visit_all(items, path)
+        # A subclass, such as a configuration, may keep attributes beside its items.
+        extras = getattr(value, "__dict__", None), cls.__call__ if callable(value) else None
+        return cls, _visit_all(items, path), _visit_all(extras, path)
     return _visit_other(value, path)
 
 
