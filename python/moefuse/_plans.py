@@ -73,7 +73,11 @@ class Plan:
         recorder = current_recorder.get()
         target = (recorder and recorder.target) or _find_target(device)
         if (executable := self._executables.get(target)) is None:
-            executable = self._executables.setdefault(target, self._compile(target))
+            executable = self._compile(target)
+            # In parallel, where first launches would compile them one by one.
+            if recorder is None and target != "cpu":
+                executable.program.build_kernels()
+            executable = self._executables.setdefault(target, executable)
         if recorder:
             recorder.programs[executable.program] = None
         return executable
