@@ -22,6 +22,16 @@ TILINGS = (
     "128x128-pingpong-2",
 )
 RAGGED = (1, 127, 129, 255)
+#: Group sizes, and the dead rows after them.
+SPARSE_GROUPS = [
+    ((0, 256, 0, 128), 0),
+    ((0, 0, 0, 384), 0),
+    ((128, 128, 0, 128), 256),
+    ((1, 1, 1, 1), 1),
+    ((1, 0, 0, 0), 0),
+    ((0, 0, 0, 0), 300),
+    ((0, 0, 0, 0), 0),
+]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ import reference
 import torch
 import torch.nn.functional as F
 import training
-from cases import EVERYTHING, Case, poisoned_allocations
+from cases import EVERYTHING, SPARSE_GROUPS, Case, poisoned_allocations
 from test_edge_cases import misalign, pad_rows, spread
 from test_forward import SMALL
 from training import assert_same, check, differentiate, make_output_gradient, make_trainable
@@ -22,18 +22,7 @@ def prepare(case, device):
 
 
 @pytest.mark.parametrize("fuse", [True, False], ids=["fused", "unfused"])
-@pytest.mark.parametrize(
-    "sizes, dead_rows",
-    [
-        ((0, 256, 0, 128), 0),
-        ((0, 0, 0, 384), 0),
-        ((128, 128, 0, 128), 256),
-        ((1, 1, 1, 1), 1),
-        ((0, 0, 0, 0), 300),
-        ((0, 0, 0, 0), 0),
-    ],
-    ids=str,
-)
+@pytest.mark.parametrize("sizes, dead_rows", SPARSE_GROUPS, ids=str)
 def test_empty_groups_and_dead_rows(device, sizes, dead_rows, fuse):
     with moefuse.options(_fuse=fuse):
         check(BIASED.but(sizes=sizes, dead_rows=dead_rows), device, fused=fuse)

@@ -8,7 +8,7 @@ import pytest
 import reference
 import torch
 import torch.nn.functional as F
-from cases import EVERYTHING, Case, poisoned_allocations
+from cases import EVERYTHING, SPARSE_GROUPS, Case, poisoned_allocations
 
 import moefuse
 from moefuse import _capi, _formulas
@@ -26,19 +26,7 @@ def map_tensors(function, arguments):
 
 
 @pytest.mark.parametrize("fuse", [True, False], ids=["fused", "unfused"])
-@pytest.mark.parametrize(
-    "sizes, dead_rows",
-    [
-        ((0, 256, 0, 128), 0),
-        ((0, 0, 0, 384), 0),
-        ((128, 128, 0, 128), 256),
-        ((1, 1, 1, 1), 1),
-        ((1, 0, 0, 0), 0),
-        ((0, 0, 0, 0), 300),
-        ((0, 0, 0, 0), 0),
-    ],
-    ids=str,
-)
+@pytest.mark.parametrize("sizes, dead_rows", SPARSE_GROUPS, ids=str)
 def test_empty_groups_and_dead_rows(device, sizes, dead_rows, fuse):
     with moefuse.options(_fuse=fuse):
         BIASED.but(sizes=sizes, dead_rows=dead_rows).check(device, fused=fuse)

@@ -49,6 +49,14 @@ def test_named_epilogue(name):
     check_kernels(Case(name))
 
 
+def test_a_lambda_swiglu_gets_the_named_ones_kernels():
+    named, traced = (
+        [(kernel.spec, kernel.region) for kernel in check_kernels(Case(activation)).kernels]
+        for activation in ("swiglu", lambda gate, up: F.silu(gate) * up)
+    )
+    assert named == traced
+
+
 @pytest.mark.parametrize("precise", [False, True])
 @pytest.mark.parametrize("function", [F.mish, F.gelu], ids=["mish", "gelu"])
 def test_traced_epilogue(function, precise):
