@@ -4,7 +4,7 @@ import pytest
 import torch
 from cases import poisoned_allocations
 from test_edge_cases import misalign
-from test_nn import Window
+from test_nn import BF16, Window
 from training import assert_same
 
 from moefuse import nn
