@@ -44,10 +44,6 @@ static Port getPort(Value tensor, Role role) {
   llvm_unreachable("unknown role");
 }
 
-static bool coversGrid(Role role) {
-  return role == Role::Each || role == Role::Pair;
-}
-
 static KernelPlan startPlan(KernelKind kind, Value groups, TargetAttr target) {
   KernelPlan plan;
   plan.spec.kind = kind;
@@ -102,13 +98,12 @@ static llvm::Error addActivation(KernelPlan &plan, ActivationOp activation,
   // only if no matrix that they come from has been rounded to 16 bits.
   bool hasExactInputs =
       llvm::all_of(llvm::enumerate(activation.getInputs()), [&](auto input) {
-        Role role = activation.getInputRole(input.index());
-        return role == Role::Row || role == Role::Group ||
+        return !coversGrid(activation.getInputRole(input.index())) ||
                getDataType(input.value()) == DataType::F32;
       });
   for (auto [index, result] : llvm::enumerate(activation.getResults())) {
     Role role = activation.getResultRole(index);
-    bool isSum = role == Role::Group || role == Role::Row;
+    bool isSum = !coversGrid(role);
     spec.preciseMath |=
         (!isSum || hasExactInputs) && getDataType(result) == DataType::F32;
     if (!takes(role))
@@ -136,15 +131,10 @@ static llvm::Error checkLimits(const KernelPlan &plan, TargetAttr target) {
 static bool ignoresDeadRows(Value value, Value groups) {
   return llvm::all_of(value.getUses(), [&](OpOperand &use) {
     Operation *user = use.getOwner();
-    if (auto linear = dyn_cast<GroupedLinearOp>(user))
-      return linear.getGroups() == groups && linear.isPerRow(use);
-    if (auto wgrad = dyn_cast<GroupedWgradOp>(user))
-      return wgrad.getGroups() == groups && wgrad.isPerRow(use);
-    if (auto activation = dyn_cast<ActivationOp>(user))
-      return activation.getGroups() == groups && activation.isPerRow(use);
-    return isa<YieldOp>(user) &&
-           ignoresDeadRows(
-               user->getParentOp()->getResult(use.getOperandNumber()), groups);
+    if (isa<YieldOp>(user))
+      return ignoresDeadRows(
+          user->getParentOp()->getResult(use.getOperandNumber()), groups);
+    return getGroupsOfUse(use) == groups;
   });
 }
 

@@ -3,6 +3,7 @@
 #include "moefuse/Target/Target.h"
 
 #include "mlir/IR/Builders.h"
+#include "moefuse/Runtime/TilePlan.h"
 #include "llvm/Support/Regex.h"
 
 using namespace mlir;
@@ -11,7 +12,7 @@ using namespace mlir::moe;
 /// Returns null if `name` is no target.
 static TargetAttr describeTarget(MLIRContext *context, StringRef name) {
   if (name == "sm_90a")
-    return TargetAttr::get(context, name, /*shared_memory=*/227 * 1024,
+    return TargetAttr::get(context, name, moefuse::kHopperSharedMemory,
                            Builder(context).getStrArrayAttr({"tma", "wgmma"}));
   // Other GPUs get their details along with a backend that serves them.
   if (name == "cpu" || llvm::Regex("^sm_[0-9]{2,3}[af]?$").match(name))

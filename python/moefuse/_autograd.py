@@ -14,7 +14,7 @@ from ._destinations import Destinations
 from ._explain import current_recorder
 from ._ir import RESULT
 from ._launch import Launcher
-from ._operands import Operand, Operands, flatten, get_tensors
+from ._operands import Operand, Operands, flatten
 from ._plans import Executable, Plan, parse_plan, unflatten
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -182,6 +182,6 @@ def _run_backward(ctx: Any, gradient: torch.Tensor) -> list[torch.Tensor | None]
 
 
 def apply(plan: Plan, operands: Operands, destinations: Destinations | None) -> torch.Tensor:
-    tensors = [tensor for operand in operands.values() for tensor in get_tensors(operand)]
+    tensors = flatten(operands.values())
     results = _Function.apply(plan, destinations, *tensors)  # type: ignore[no-untyped-call]
     return cast(torch.Tensor, results[0])

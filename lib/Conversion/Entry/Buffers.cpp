@@ -38,9 +38,8 @@ BlockArgument moe::findInPlaceAddend(Value result) {
   for (Value value = result; value && value.hasOneUse();) {
     if (auto argument = dyn_cast<BlockArgument>(value))
       return argument;
-    if (auto fused = value.getDefiningOp<FusedOp>())
-      value = fused.getBody()->getTerminator()->getOperand(
-          cast<OpResult>(value).getResultNumber());
+    if (value.getDefiningOp<FusedOp>())
+      value = getYielded(value);
     else if (auto wgrad = value.getDefiningOp<GroupedWgradOp>())
       value = wgrad.getAddend();
     else

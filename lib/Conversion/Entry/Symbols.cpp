@@ -68,33 +68,22 @@ static Value getAddress(OpBuilder &builder, Location loc, Value array,
                              array, path);
 }
 
-Value TensorDescriptor::getDataAddress(OpBuilder &builder, Location loc) const {
-  return getAddress(builder, loc, array, {index, kDataField});
-}
-
-Value TensorDescriptor::getSizeAddress(OpBuilder &builder, Location loc,
-                                       int32_t dim) const {
-  return getAddress(builder, loc, array, {index, kSizesField, dim});
-}
-
-Value TensorDescriptor::getStrideAddress(OpBuilder &builder, Location loc,
-                                         int32_t dim) const {
-  return getAddress(builder, loc, array, {index, kStridesField, dim});
-}
-
 Value TensorDescriptor::loadData(OpBuilder &builder, Location loc) const {
-  return LLVM::LoadOp::create(builder, loc, getPointerType(builder),
-                              getDataAddress(builder, loc));
+  return LLVM::LoadOp::create(
+      builder, loc, getPointerType(builder),
+      getAddress(builder, loc, array, {index, kDataField}));
 }
 
 Value TensorDescriptor::loadSize(OpBuilder &builder, Location loc,
                                  int32_t dim) const {
-  return LLVM::LoadOp::create(builder, loc, builder.getI64Type(),
-                              getSizeAddress(builder, loc, dim));
+  return LLVM::LoadOp::create(
+      builder, loc, builder.getI64Type(),
+      getAddress(builder, loc, array, {index, kSizesField, dim}));
 }
 
 Value TensorDescriptor::loadStride(OpBuilder &builder, Location loc,
                                    int32_t dim) const {
-  return LLVM::LoadOp::create(builder, loc, builder.getI64Type(),
-                              getStrideAddress(builder, loc, dim));
+  return LLVM::LoadOp::create(
+      builder, loc, builder.getI64Type(),
+      getAddress(builder, loc, array, {index, kStridesField, dim}));
 }

@@ -17,9 +17,7 @@ using namespace mlir::moe;
 
 static Role getRole(Attribute role) { return cast<RoleAttr>(role).getValue(); }
 
-static bool coversGrid(Attribute role) {
-  return getRole(role) == Role::Each || getRole(role) == Role::Pair;
-}
+static bool isMatrix(Attribute role) { return coversGrid(getRole(role)); }
 
 static bool isPair(Attribute role) { return getRole(role) == Role::Pair; }
 
@@ -52,7 +50,7 @@ bool ActivationOp::isPerRow(OpOperand &operand) {
 
 OpOperand &ActivationOp::getGridInput() {
   ArrayAttr roles = getInputRoles();
-  const auto *role = llvm::find_if(roles, coversGrid);
+  const auto *role = llvm::find_if(roles, isMatrix);
   return (*this)->getOpOperand(role == roles.end() ? 0 : role - roles.begin());
 }
 
@@ -239,7 +237,7 @@ static std::string describe(StringRef kind, size_t index, Role role) {
 }
 
 static LogicalResult verifyGrid(ActivationOp op) {
-  if (llvm::none_of(op.getInputRoles(), coversGrid)) {
+  if (llvm::none_of(op.getInputRoles(), isMatrix)) {
     if (op.getInputs().empty() || !llvm::all_of(op.getInputRoles(), isRow) ||
         !llvm::all_of(op.getResultRoles(), isRow))
       return op.emitOpError("expects at least one 'each' or 'pair' input, or "

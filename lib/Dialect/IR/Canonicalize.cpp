@@ -73,8 +73,7 @@ static LogicalResult dropUnusedPorts(ActivationOp op,
     inputs[index] = llvm::all_of(op.getInputArguments(index),
                                  [](Value value) { return value.use_empty(); });
     Role role = op.getInputRole(index);
-    keepsGrid |= !inputs[index] &&
-                 (hasOnlyRows || role == Role::Each || role == Role::Pair);
+    keepsGrid |= !inputs[index] && (hasOnlyRows || coversGrid(role));
   }
   if (!keepsGrid)
     inputs.reset(grid);
@@ -112,17 +111,6 @@ static LogicalResult dropFullInterleave(ActivationOp op,
     return failure();
   rewriter.modifyOpInPlace(op, [&] { op.removeInterleaveAttr(); });
   return success();
-}
-
-/// The groups whose dead rows this use ignores, or null.
-static Value getGroupsOfUse(OpOperand &use) {
-  if (auto linear = dyn_cast<GroupedLinearOp>(use.getOwner()))
-    return linear.isPerRow(use) ? linear.getGroups() : Value();
-  if (auto wgrad = dyn_cast<GroupedWgradOp>(use.getOwner()))
-    return wgrad.isPerRow(use) ? wgrad.getGroups() : Value();
-  if (auto activation = dyn_cast<ActivationOp>(use.getOwner()))
-    return activation.isPerRow(use) ? activation.getGroups() : Value();
-  return {};
 }
 
 /// %a = activation (%h)                 %a = activation (%h) by %g

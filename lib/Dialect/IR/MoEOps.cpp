@@ -12,6 +12,24 @@ using namespace mlir::moe;
 #define GET_OP_CLASSES
 #include "moefuse/Dialect/IR/MoEOps.cpp.inc"
 
+Value moe::getGroupsOfUse(OpOperand &use) {
+  if (auto linear = dyn_cast<GroupedLinearOp>(use.getOwner()))
+    return linear.isPerRow(use) ? linear.getGroups() : Value();
+  if (auto wgrad = dyn_cast<GroupedWgradOp>(use.getOwner()))
+    return wgrad.isPerRow(use) ? wgrad.getGroups() : Value();
+  if (auto activation = dyn_cast<ActivationOp>(use.getOwner()))
+    return activation.isPerRow(use) ? activation.getGroups() : Value();
+  return {};
+}
+
+Value moe::getYielded(Value value) {
+  auto fused = value.getDefiningOp<FusedOp>();
+  if (!fused)
+    return value;
+  return fused.getBody()->getTerminator()->getOperand(
+      cast<OpResult>(value).getResultNumber());
+}
+
 /// No op makes one allocation for each expert, so they come from the caller.
 static LogicalResult verifyPerExpertOperand(Operation *op, StringRef name,
                                             Value tensor) {

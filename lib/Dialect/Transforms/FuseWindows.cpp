@@ -15,15 +15,6 @@
 using namespace mlir;
 using namespace mlir::moe;
 
-/// What a result of a moe.fused is inside it. Any other value is itself.
-static Value getYielded(Value value) {
-  auto fused = value.getDefiningOp<FusedOp>();
-  if (!fused)
-    return value;
-  return fused.getBody()->getTerminator()->getOperand(
-      cast<OpResult>(value).getResultNumber());
-}
-
 /// Why `linear` cannot be in a window by `groups` with `op`, on any backend.
 /// The ops' verifiers have seen to it that the widths chain.
 static std::optional<std::string> findMismatch(GroupedLinearOp linear,
@@ -37,9 +28,8 @@ static std::optional<std::string> findMismatch(GroupedLinearOp linear,
 
 /// Whether every result of `op` is a sum.
 static bool isReduction(ActivationOp op) {
-  return llvm::all_of(llvm::seq(op.getNumResults()), [&](unsigned index) {
-    Role role = op.getResultRole(index);
-    return role == Role::Row || role == Role::Group;
+  return llvm::none_of(llvm::seq(op.getNumResults()), [&](unsigned index) {
+    return coversGrid(op.getResultRole(index));
   });
 }
 
@@ -112,8 +102,7 @@ private:
     SmallVector<GroupedLinearOp> linears, shared;
     for (auto [index, input] : llvm::enumerate(activation.getInputs())) {
       auto linear = input.getDefiningOp<GroupedLinearOp>();
-      Role role = activation.getInputRole(index);
-      if (linear && (role == Role::Each || role == Role::Pair) &&
+      if (linear && coversGrid(activation.getInputRole(index)) &&
           !llvm::is_contained(shared, linear))
         (linear->hasOneUse() ? linears : shared).push_back(linear);
     }

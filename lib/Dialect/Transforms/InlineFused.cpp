@@ -1,5 +1,6 @@
 //===- InlineFused.cpp - Undoes fusion ------------------------------------===//
 
+#include "Wrap.h"
 #include "mlir/IR/PatternMatch.h"
 #include "moefuse/Dialect/IR/MoE.h"
 #include "moefuse/Dialect/Transforms/Passes.h"
@@ -12,12 +13,7 @@ namespace {
 struct InlineFusedPass : impl::InlineFusedPassBase<InlineFusedPass> {
   void runOnOperation() override {
     IRRewriter rewriter(&getContext());
-    getOperation()->walk([&](FusedOp fused) {
-      Operation *yield = fused.getBody()->getTerminator();
-      rewriter.inlineBlockBefore(fused.getBody(), fused);
-      rewriter.replaceOp(fused, yield->getOperands());
-      rewriter.eraseOp(yield);
-    });
+    getOperation()->walk([&](FusedOp fused) { inlineFused(rewriter, fused); });
   }
 };
 } // namespace

@@ -60,6 +60,13 @@ moe::findOrderObstacle(ArrayRef<Operation *> members) {
   return std::nullopt;
 }
 
+void moe::inlineFused(RewriterBase &rewriter, FusedOp fused) {
+  Operation *yield = fused.getBody()->getTerminator();
+  rewriter.inlineBlockBefore(fused.getBody(), fused);
+  rewriter.replaceOp(fused, yield->getOperands());
+  rewriter.eraseOp(yield);
+}
+
 /// Inlines the moe.fused ops among `members` and returns the ops that remain.
 static SmallVector<Operation *> unwrap(RewriterBase &rewriter,
                                        ArrayRef<Operation *> members) {
@@ -70,13 +77,9 @@ static SmallVector<Operation *> unwrap(RewriterBase &rewriter,
       ops.push_back(member);
       continue;
     }
-    Block *body = fused.getBody();
-    llvm::append_range(ops,
-                       llvm::make_pointer_range(body->without_terminator()));
-    Operation *yield = body->getTerminator();
-    rewriter.inlineBlockBefore(body, fused);
-    rewriter.replaceOp(fused, yield->getOperands());
-    rewriter.eraseOp(yield);
+    llvm::append_range(
+        ops, llvm::make_pointer_range(fused.getBody()->without_terminator()));
+    inlineFused(rewriter, fused);
   }
   return ops;
 }

@@ -18,6 +18,9 @@ std::string describe(Operation *op);
 /// dominance, or nothing if they can.
 std::optional<std::string> findOrderObstacle(ArrayRef<Operation *> members);
 
+/// Replaces `fused` with the ops that it holds.
+void inlineFused(RewriterBase &rewriter, FusedOp fused);
+
 /// Replaces `members` with one moe.fused, where the last of them stood. Ops in
 /// between that use their results move after it. A member that is itself a
 /// moe.fused contributes its contents.

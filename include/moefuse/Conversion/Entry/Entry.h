@@ -64,10 +64,6 @@ public:
   /// The struct moefuse_rt_tensor.
   static Type getType(MLIRContext *context);
 
-  Value getDataAddress(OpBuilder &builder, Location loc) const;
-  Value getSizeAddress(OpBuilder &builder, Location loc, int32_t dim) const;
-  Value getStrideAddress(OpBuilder &builder, Location loc, int32_t dim) const;
-
   Value loadData(OpBuilder &builder, Location loc) const;
   Value loadSize(OpBuilder &builder, Location loc, int32_t dim) const;
   Value loadStride(OpBuilder &builder, Location loc, int32_t dim) const;

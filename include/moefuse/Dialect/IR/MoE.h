@@ -28,6 +28,17 @@ namespace mlir::moe {
 /// Whether `type` is a tensor with the encoding #moe.per_expert.
 bool isPerExpert(Type type);
 
+/// Whether a tensor in this role has a value at each point of the grid.
+inline bool coversGrid(Role role) {
+  return role == Role::Each || role == Role::Pair;
+}
+
+/// The groups whose dead rows this use ignores, or null.
+Value getGroupsOfUse(OpOperand &use);
+
+/// What a result of a moe.fused is inside it. Any other value is itself.
+Value getYielded(Value value);
+
 } // namespace mlir::moe
 
 #endif // MOEFUSE_DIALECT_IR_MOE_H

@@ -10,10 +10,6 @@
 
 namespace mlir::moe {
 
-inline bool coversGrid(Role role) {
-  return role == Role::Each || role == Role::Pair;
-}
-
 /// An activation whose inputs and results are not all known yet.
 class ActivationDraft {
 public:
