@@ -37,6 +37,7 @@ add_library(moefuse_rt SHARED
   LaunchQuantize.cpp
   LaunchWgrad.cpp
   Libraries.cpp
+  LinearOperands.cpp
   NVRTC.cpp
   Operands.cpp
   Source.cpp

@@ -8,6 +8,7 @@
 
 #include "moefuse/Runtime/Architecture.h"
 #include "moefuse/Runtime/PortablePlan.h"
+#include "moefuse/Runtime/QuantizePlan.h"
 #include "moefuse/Runtime/TilePlan.h"
 
 #include <algorithm>
@@ -54,6 +55,8 @@ Status LoadedKernel::load(const KernelSpec &spec, const std::string &region) {
       MOEFUSE_TRY_DRIVER(cuModuleGetFunction,
                          &functions[static_cast<size_t>(phase)], module,
                          name->c_str());
+  if (spec.kind == KernelKind::Quantize)
+    quantizePlan = std::make_shared<QuantizePlan>(spec);
   if (runsOnCuDNN(spec))
     plans = std::make_shared<cudnn::Plans>(spec, region);
   if (!spec.isGemm() || plans)

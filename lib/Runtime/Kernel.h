@@ -11,15 +11,19 @@
 #include <memory>
 #include <mutex>
 
-namespace moefuse::cudnn {
+namespace moefuse {
+class QuantizePlan;
+namespace cudnn {
 class Plans;
-} // namespace moefuse::cudnn
+} // namespace cudnn
+} // namespace moefuse
 
 namespace moefuse::rt {
 
 /// A kernel's functions in one context.
 class LoadedKernel {
 public:
+  /// `spec` must outlive this object.
   Status load(const KernelSpec &spec, const std::string &region);
 
   bool has(Phase phase) const { return getFunction(phase) != nullptr; }
@@ -29,6 +33,9 @@ public:
 
   /// Only for a GEMM on cuDNN.
   cudnn::Plans &getPlans() const { return *plans; }
+
+  /// Only for a Quantize kernel.
+  const QuantizePlan &getQuantizePlan() const { return *quantizePlan; }
 
   /// Enqueues `blocks` blocks. A persistent GEMM gets no more than fit at once.
   Status launch(Phase phase, int64_t blocks, void **params,
@@ -44,6 +51,7 @@ private:
   }
 
   std::shared_ptr<cudnn::Plans> plans;
+  std::shared_ptr<const QuantizePlan> quantizePlan;
   std::array<CUfunction, 4> functions = {};
   /// Whether the functions may start early: see awaitPredecessor.
   bool awaitsPredecessor = false;

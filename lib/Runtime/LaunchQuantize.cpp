@@ -159,7 +159,7 @@ static int64_t countTiles(const KernelSpec &spec, const QuantizePlan &plan,
 }
 
 Status rt::launchQuantize(Launch &launch) {
-  const QuantizePlan plan(launch.spec);
+  const QuantizePlan &plan = launch.kernel.getQuantizePlan();
   QuantizeOperands operands(launch, plan);
   MOEFUSE_TRY(launch.operands.getStatus());
   if (operands.scratchCount > 0 && !launch.scratch)

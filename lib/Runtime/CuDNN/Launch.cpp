@@ -1,12 +1,9 @@
 //===- Launch.cpp - Launches a linear or a wgrad on cuDNN -----------------===//
 
-#include "../Launch.h"
+#include "../LinearOperands.h"
 
 #include "CuDNNParams.h"
 #include "Plans.h"
-
-#include "moefuse/Runtime/CuDNN.h"
-#include "moefuse/Runtime/TilePlan.h"
 
 #include <algorithm>
 #include <climits>
@@ -36,6 +33,14 @@ static device::Factor getFactor(device::ScaleView view, DataType type) {
   return {view, static_cast<int>(type)};
 }
 
+/// For a value by row or by group.
+static device::Factor getFactor(const Tensor &vector, const Port &port) {
+  device::ScaleView view = {vector.data, 0, 0, 0};
+  (port.role == PortRole::Group ? view.matrixStride : view.rowStride) =
+      getByteWidth(port.type);
+  return getFactor(view, port.type);
+}
+
 static int getBlockExtent(int64_t extent) {
   return extent == kWholeAxis ? INT_MAX : std::min<int64_t>(extent, INT_MAX);
 }
@@ -59,28 +64,25 @@ private:
   int64_t used = 0;
 };
 
-/// Takes a linear's operands, and lists them in the order of its graph.
+/// Lists a linear's operands in the order of its graph.
 class LinearCall {
 public:
-  explicit LinearCall(Launch &launch);
+  LinearCall(const Launch &launch, const LinearOperands &operands);
   Status enqueue();
 
 private:
-  device::View takeMatrix(const char *name, DataType type, int64_t columns);
-  void takeResult(const char *name);
-  void takeWeight(DataType type);
-  void takeFactors();
-  void takeBias(const Product &product);
-  device::Factor takeVector(const char *name, Port port);
+  device::View addMatrix(const char *name, const Tensor &tensor, DataType type);
+  void addWeight(const Tensor &weight, DataType type);
+  void addResult(const char *name, const Tensor &tensor);
   void addVector(device::Factor first, device::Factor second = {});
   void addStride(const char *name, int64_t stride, int64_t least,
                  DataType type);
+  void setFactors(const LinearOperands &operands);
   int64_t chooseWindow() const;
   Status enqueueWindow(const Plan &plan, device::Window window);
 
-  Launch &launch;
+  const Launch &launch;
   const KernelSpec &spec;
-  OperandReader &operands;
   ScratchReader scratch;
   const device::Span *spans;
   char *workspace;
@@ -95,31 +97,22 @@ private:
 
 void LinearCall::addStride(const char *name, int64_t stride, int64_t least,
                            DataType type) {
-  if (stride < least && !status && !operands.getStatus())
+  if (stride < least && !status)
     status = rejectStrides(name, "no overlapping rows or experts", stride);
   extents.strides.push_back(stride / getByteWidth(type));
 }
 
-device::View LinearCall::takeMatrix(const char *name, DataType type,
-                                    int64_t columns) {
-  const Tensor tensor = operands.take(name, type, {launch.rows, columns});
-  const int64_t rowBytes = columns * getByteWidth(type);
+device::View LinearCall::addMatrix(const char *name, const Tensor &tensor,
+                                   DataType type) {
+  const int64_t rowBytes = tensor.columns * getByteWidth(type);
   // An axis with one entry comes with no stride.
   const int64_t stride = launch.rows > 1 ? tensor.rowStride : rowBytes;
   addStride(name, stride, rowBytes, type);
   return {tensor.data, stride};
 }
 
-void LinearCall::takeResult(const char *name) {
-  const device::View result = takeMatrix(name, spec.type, spec.width);
-  finish.results[finish.resultCount++] = result;
-  if (!finish.sums.data)
-    memory.push_back(result);
-}
-
-void LinearCall::takeWeight(DataType type) {
+void LinearCall::addWeight(const Tensor &weight, DataType type) {
   const char *name = "the weight";
-  const Tensor weight = operands.takeWeight(name, type, spec.width);
   const int64_t matrixBytes = spec.width * weight.rowStride;
   addStride(name, weight.rowStride, spec.depth * getByteWidth(type), type);
   addStride(name, spec.groups > 1 ? weight.matrixStride : matrixBytes,
@@ -127,13 +120,11 @@ void LinearCall::takeWeight(DataType type) {
   memory.push_back({weight.data, 0});
 }
 
-device::Factor LinearCall::takeVector(const char *name, Port port) {
-  Tensor tensor;
-  operands.takePort(name, port, &tensor);
-  device::ScaleView view = {tensor.data, 0, 0, 0};
-  (port.role == PortRole::Group ? view.matrixStride : view.rowStride) =
-      getByteWidth(port.type);
-  return getFactor(view, port.type);
+void LinearCall::addResult(const char *name, const Tensor &tensor) {
+  const device::View result = addMatrix(name, tensor, spec.type);
+  finish.results[finish.resultCount++] = result;
+  if (!finish.sums.data)
+    memory.push_back(result);
 }
 
 void LinearCall::addVector(device::Factor first, device::Factor second) {
@@ -143,49 +134,35 @@ void LinearCall::addVector(device::Factor first, device::Factor second) {
   memory.push_back({values, 0});
 }
 
-/// Takes the input and the weight, each with its scales.
-void LinearCall::takeFactors() {
-  if (spec.formats.empty()) {
-    memory.push_back(takeMatrix("the input", spec.type, spec.depth));
-    takeWeight(spec.type);
-    return;
+/// Notes what multiplies the sums, and what is added to them.
+void LinearCall::setFactors(const LinearOperands &operands) {
+  if (!spec.formats.empty()) {
+    finish.inputScales = getFactor(operands.inputScales, DataType::F32);
+    finish.inputScales.blockRows = getBlockExtent(spec.formats[0].blockRows);
+    device::ScaleView scales = operands.weightScales[0];
+    // A weight's rows are the result's columns.
+    std::swap(scales.rowStride, scales.columnStride);
+    finish.weightScales = getFactor(scales, DataType::F32);
+    finish.weightScales.blockColumns =
+        getBlockExtent(spec.formats[1].blockRows);
   }
-  const Format &input = spec.formats[0], &weight = spec.formats[1];
-  memory.push_back(takeMatrix("the input", input.element, spec.depth));
-  finish.inputScales =
-      getFactor(operands.takeScales("the input's scales", input, spec.depth),
-                DataType::F32);
-  finish.inputScales.blockRows = getBlockExtent(input.blockRows);
-
-  takeWeight(weight.element);
-  device::ScaleView scales = operands.takeScales(
-      "the weight's scales",
-      {spec.groups, weight.countScaleRows(spec.width, 0), 1});
-  // A weight's rows are the result's columns.
-  std::swap(scales.rowStride, scales.columnStride);
-  finish.weightScales = getFactor(scales, DataType::F32);
-  finish.weightScales.blockColumns = getBlockExtent(weight.blockRows);
-}
-
-void LinearCall::takeBias(const Product &product) {
-  const Tensor bias =
-      operands.take("the bias", spec.type, {spec.groups, spec.width});
+  const Tensor &bias = operands.bias[0];
   finish.bias = getFactor(
       {bias.data, bias.rowStride, 0, getByteWidth(spec.type)}, spec.type);
-  if (product.biasScale)
-    finish.biasScale =
-        takeVector("the bias scale", {PortRole::Row, *product.biasScale});
+  if (const std::optional<DataType> &type = spec.products[0].biasScale)
+    finish.biasScale = getFactor(operands.biasScale[0], {PortRole::Row, *type});
 }
 
-LinearCall::LinearCall(Launch &launch)
-    : launch(launch), spec(launch.spec), operands(launch.operands),
-      scratch(launch.scratch), spans(operands.takeGroups()) {
-  const ScratchPlan sizes(spec);
+LinearCall::LinearCall(const Launch &launch, const LinearOperands &operands)
+    : launch(launch), spec(launch.spec), scratch(launch.scratch),
+      spans(operands.spans) {
+  const ScratchPlan &sizes = launch.kernel.getPlans().getScratch();
   workspace = scratch.take(sizes.workspaceBytes);
   prepare.offsets = scratch.take<int>(sizes.offsetBytes);
-  operands.requireAlignment();
-  takeFactors();
+  memory.push_back(addMatrix("the input", operands.input, operands.inputType));
+  addWeight(operands.weights[0], operands.weightType);
   memory.push_back({reinterpret_cast<char *>(prepare.offsets), 0});
+  setFactors(operands);
   if (needsCompletion(spec)) {
     finish.sums = {scratch.take(launch.rows * sizes.sumRowBytes),
                    sizes.sumRowBytes};
@@ -194,15 +171,15 @@ LinearCall::LinearCall(Launch &launch)
     addVector(finish.inputScales, finish.weightScales);
   }
 
-  const Product &product = spec.products[0];
-  if (product.hasBias)
-    takeBias(product);
-  if (product.isKept)
-    takeResult("the result");
-  for (size_t i = 1; i < spec.inputs.size(); ++i)
-    addVector(takeVector("an activation input", spec.inputs[i]));
-  for (size_t i = 0; i < spec.results.size(); ++i)
-    takeResult("a result");
+  // No port is a pair, so each has one slot.
+  const Slot *slots = operands.slots;
+  const int inputCount = static_cast<int>(spec.inputs.size());
+  if (spec.products[0].isKept)
+    addResult("the result", slots[0].tensor);
+  for (int i = 1; i < inputCount; ++i)
+    addVector(getFactor(slots[i].tensor, spec.inputs[i]));
+  for (int i = inputCount; i < operands.slotCount; ++i)
+    addResult("a result", slots[i].tensor);
 }
 
 /// The most rows whose bytes cuDNN can index in 32 bits.
@@ -236,9 +213,7 @@ Status LinearCall::enqueueWindow(const Plan &plan, device::Window window) {
 }
 
 Status LinearCall::enqueue() {
-  MOEFUSE_TRY(operands.getStatus());
-  if (status || launch.rows == 0)
-    return status;
+  MOEFUSE_TRY(status);
   extents.rows = chooseWindow();
   const Plan *plan = nullptr;
   MOEFUSE_TRY(launch.kernel.getPlans().get(extents, plan));
@@ -266,7 +241,7 @@ static Status enqueueBackward(const Launch &launch,
   const Plan *plan = nullptr;
   MOEFUSE_TRY(launch.kernel.getPlans().get({rows}, plan));
 
-  const ScratchPlan sizes(spec);
+  const ScratchPlan &sizes = launch.kernel.getPlans().getScratch();
   ScratchReader scratch(launch.scratch);
   char *workspace = scratch.take(sizes.workspaceBytes);
   prepare.offsets = scratch.take<int>(sizes.offsetBytes);
@@ -316,5 +291,9 @@ Status rt::launchCuDNN(Launch &launch) {
     return fail(MOEFUSE_RT_INVALID_ARGUMENT, "the workspace is null");
   if (launch.spec.kind == KernelKind::Wgrad)
     return enqueueWgrad(launch);
-  return LinearCall(launch).enqueue();
+  const LinearOperands operands(launch);
+  MOEFUSE_TRY(launch.operands.getStatus());
+  if (launch.rows == 0)
+    return MOEFUSE_RT_OK;
+  return LinearCall(launch, operands).enqueue();
 }

@@ -5,7 +5,6 @@
 #include "../Driver.h"
 #include "Library.h"
 
-#include "moefuse/Runtime/CuDNN.h"
 #include "moefuse/Runtime/Host.h"
 
 using namespace moefuse;
@@ -19,7 +18,7 @@ Status Plans::get(const Extents &extents, const Plan *&plan) {
     Graph graph;
     Plan fresh;
     MOEFUSE_TRY(makeGraph(spec, region, extents, graph));
-    MOEFUSE_TRY(fresh.build(graph, ScratchPlan(spec).workspaceBytes));
+    MOEFUSE_TRY(fresh.build(graph, scratch.workspaceBytes));
     found = plans.emplace(extents, std::move(fresh)).first;
   }
   plan = &found->second;

@@ -6,6 +6,8 @@
 #include "Frontend.h"
 #include "Gemms.h"
 
+#include "moefuse/Runtime/CuDNN.h"
+
 #include <map>
 #include <mutex>
 
@@ -14,7 +16,9 @@ namespace moefuse::cudnn {
 class Plans {
 public:
   Plans(KernelSpec spec, std::string region)
-      : spec(std::move(spec)), region(std::move(region)) {}
+      : spec(std::move(spec)), region(std::move(region)), scratch(this->spec) {}
+
+  const ScratchPlan &getScratch() const { return scratch; }
 
   /// Builds the plan on its first use. It lives as long as this object.
   rt::Status get(const Extents &extents, const Plan *&plan);
@@ -22,6 +26,7 @@ public:
 private:
   const KernelSpec spec;
   const std::string region;
+  const ScratchPlan scratch;
   std::mutex mutex;
   std::map<Extents, Plan> plans;
 };

@@ -1,0 +1,117 @@
+//===- LinearOperands.cpp - A grouped linear's operands -------------------===//
+
+#include "LinearOperands.h"
+
+using namespace moefuse;
+using namespace moefuse::rt;
+
+LinearOperands::LinearOperands(Launch &launch)
+    : spans(launch.operands.takeGroups()), spec(launch.spec),
+      operands(launch.operands), rows(launch.rows) {
+  const bool isScaled = !spec.formats.empty();
+  inputType = isScaled ? spec.formats[0].element : spec.type;
+  weightType = isScaled ? spec.formats[1].element : spec.type;
+  isDepthMajor = spec.transposed && !isScaled;
+
+  if (!isPortable(spec))
+    operands.requireAlignment();
+  if (isScaled) {
+    input = operands.takeCodes("the input", spec.formats[0], spec.depth);
+    inputScales =
+        operands.takeScales("the input's scales", spec.formats[0], spec.depth);
+  } else {
+    input = operands.take("the input", inputType, {rows, spec.depth});
+  }
+  for (size_t i = 0; i < spec.inputs.size(); ++i) {
+    if (i < spec.products.size())
+      takeProduct(spec.products[i], spec.inputs[i]);
+    else
+      takePort("an activation input", spec.inputs[i], Access::Load);
+  }
+  for (const Port &port : spec.results) {
+    if (port.format)
+      takeQuantizedResult(port, *port.format);
+    else
+      takePort("a result", port, Access::Store);
+  }
+}
+
+void LinearOperands::takePort(const char *name, const Port &port,
+                              Access access) {
+  Tensor tensors[2];
+  const Tensor *end = operands.takePort(name, port, tensors);
+  for (const Tensor *tensor = tensors; tensor != end; ++tensor) {
+    Slot &slot = slots[slotCount++];
+    slot.tensor = *tensor;
+    slot.type = port.type;
+    slot.hasColumns =
+        port.role != PortRole::Row && port.role != PortRole::Group;
+    if (port.role == PortRole::Each || port.role == PortRole::Pair)
+      slot.access = access;
+  }
+}
+
+void LinearOperands::takeQuantizedResult(const Port &port,
+                                         const Format &format) {
+  Slot slot;
+  if (port.scaling == Scaling::Given)
+    slot.givenScale = reinterpret_cast<const float *>(
+        operands.takeScales("a static scale", format, spec.width).data);
+  if (port.scaling == Scaling::MaximaOnly) {
+    slot.maxima = format.countScaleRows(rows, spec.groups);
+  } else {
+    slot.tensor = operands.takeCodes("a result", format, spec.width);
+    slot.type = format.element;
+    slot.access = Access::Store;
+  }
+  slot.scales = operands.takeScales("a result's scales", format, spec.width);
+  slots[slotCount++] = slot;
+  if (port.role == PortRole::Pair) {
+    slot.maxima = 0;
+    slots[slotCount++] = slot;
+  }
+}
+
+device::ScaleView LinearOperands::takeWeightScales(int64_t features) {
+  const Format &format = spec.formats[1];
+  const int64_t height = spec.transposed ? spec.depth : features;
+  const int64_t width = spec.transposed ? features : spec.depth;
+  device::ScaleView scales = operands.takeScales(
+      "the weight's scales", {spec.groups, format.countScaleRows(height, 0),
+                              format.countScaleColumns(width)});
+  if (spec.transposed)
+    std::swap(scales.rowStride, scales.columnStride);
+  return scales;
+}
+
+void LinearOperands::takeProduct(const Product &product, const Port &port) {
+  const bool isPair = port.role == PortRole::Pair;
+  const int64_t features = spec.width * (isPair ? 2 : 1);
+  const int plane = planeCount;
+  planeCount += isPair ? 2 : 1;
+
+  weights[plane] = operands.takeStack(
+      "the weight", weightType, isDepthMajor ? spec.depth : features,
+      isDepthMajor ? features : spec.depth, spec.perExpert);
+  appendOffsets(weights[plane], spec.groups, offsets);
+  if (!spec.formats.empty())
+    weightScales[plane] = takeWeightScales(features);
+  if (product.hasBias)
+    bias[plane] = operands.take("the bias", spec.type, {spec.groups, features});
+  if (product.biasScale)
+    biasScale[plane] =
+        operands.take("the bias scale", *product.biasScale, {rows});
+  if (product.isKept)
+    takePort("the result", port, Access::Store);
+  slotCount = planeCount;
+  if (!isPair || operands.getStatus())
+    return;
+
+  biasScale[1] = biasScale[0];
+  operands.splitPair(Tensor(bias[0]), spec.type, bias);
+  weights[1] = weights[0];
+  if (isDepthMajor)
+    operands.splitPair(Tensor(weights[0]), spec.type, weights);
+  else if (spec.interleave == 0)
+    weights[1].data += spec.width * weights[0].rowStride;
+}

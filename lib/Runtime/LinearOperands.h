@@ -1,0 +1,54 @@
+//===- LinearOperands.h - A grouped linear's operands -----------*- C++ -*-===//
+
+#ifndef MOEFUSE_RUNTIME_LINEAROPERANDS_H
+#define MOEFUSE_RUNTIME_LINEAROPERANDS_H
+
+#include "Launch.h"
+
+#include "moefuse/Runtime/TilePlan.h"
+
+namespace moefuse::rt {
+
+/// One value that enters or leaves the region.
+struct Slot {
+  Tensor tensor;
+  DataType type = DataType::BF16;
+  /// Whether it has a value for each column of the grid.
+  bool hasColumns = false;
+  /// How TMA reaches it, if it does.
+  std::optional<Access> access;
+  device::ScaleView scales = {};
+  const float *givenScale = nullptr;
+  /// If `scales` are maxima, how many.
+  int64_t maxima = 0;
+};
+
+/// A linear's operands, by plane and by slot as every backend wants them.
+class LinearOperands {
+public:
+  explicit LinearOperands(Launch &launch);
+
+  const device::Span *spans;
+  DataType inputType, weightType;
+  /// Whether the weights' elements are stored [groups, depth, out].
+  bool isDepthMajor;
+  Tensor input, weights[2], bias[2], biasScale[2];
+  device::ScaleView inputScales = {}, weightScales[2] = {};
+  Slot slots[kMaxEpilogueSlots];
+  ExpertOffsets offsets;
+  int planeCount = 0, slotCount = 0;
+
+private:
+  void takeProduct(const Product &product, const Port &port);
+  device::ScaleView takeWeightScales(int64_t features);
+  void takePort(const char *name, const Port &port, Access access);
+  void takeQuantizedResult(const Port &port, const Format &format);
+
+  const KernelSpec &spec;
+  OperandReader &operands;
+  const int64_t rows;
+};
+
+} // namespace moefuse::rt
+
+#endif // MOEFUSE_RUNTIME_LINEAROPERANDS_H
