@@ -150,6 +150,21 @@ def poisoned_allocations():
         assert fences_are_intact
 
 
+def repeat_beside_a_competing_stream(call, times, rival=None):
+    """The results of all calls. The other stream runs large matmuls, and `rival` if given."""
+    noise, competitor = torch.randn(2048, 2048, device="cuda"), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    results = []
+    for _ in range(times):
+        with torch.cuda.stream(competitor):
+            noise @ noise
+            if rival:
+                results.append(rival())
+        results.append(call())
+    torch.cuda.synchronize()
+    return results
+
+
 def start_python(*arguments, **environment):
     """A new process that imports the moefuse under test, installed or not."""
     paths = Path(moefuse.__file__).parents[1], Path(__file__).parent, ROOT

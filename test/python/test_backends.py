@@ -12,7 +12,7 @@ import pytest
 import torch
 import training
 from backend_cases import BACKENDS, CASES, assert_ran_on, running_on
-from cases import poisoned_allocations, run_python
+from cases import poisoned_allocations, repeat_beside_a_competing_stream, run_python
 from quantized_cases import assert_same_results
 from test_quantized_edge_cases import misalign
 
@@ -99,14 +99,7 @@ def test_window(name, backend):
 def check_repeats(window):
     arguments, dy = window.make("cuda")
     want, call = check(window, arguments, dy), window.bind(arguments)
-    noise, competitor = torch.randn(2048, 2048, device="cuda"), torch.cuda.Stream()
-    torch.cuda.synchronize()
-    results = []
-    for _ in range(20):
-        with torch.cuda.stream(competitor):
-            noise @ noise
-        results.append(call(dy))
-    for got in results:
+    for got in repeat_beside_a_competing_stream(lambda: call(dy), 20):
         training.assert_same(got, want)
 
 

@@ -7,7 +7,13 @@ import reference
 import torch
 import torch.nn.functional as F
 import training
-from cases import EVERYTHING, SPARSE_GROUPS, Case, poisoned_allocations
+from cases import (
+    EVERYTHING,
+    SPARSE_GROUPS,
+    Case,
+    poisoned_allocations,
+    repeat_beside_a_competing_stream,
+)
 from test_edge_cases import misalign, pad_rows, spread
 from test_forward import SMALL
 from training import assert_same, check, differentiate, make_output_gradient, make_trainable
@@ -310,13 +316,8 @@ def test_gradients_repeat_beside_a_competing_stream():
     case = BIASED.but(sizes=tuple(1024 + (-1) ** n * 37 * (n // 2) for n in range(16)))
     arguments, dy = prepare(case, "cuda")
     want = check(case, "cuda", arguments, dy).result
-    noise, competitor = torch.randn(2048, 2048, device="cuda"), torch.cuda.Stream()
-    torch.cuda.synchronize()
-    for _ in range(50):
-        with torch.cuda.stream(competitor):
-            noise @ noise
-        assert_same(differentiate(arguments, dy), want)
-    torch.cuda.synchronize()
+    for got in repeat_beside_a_competing_stream(lambda: differentiate(arguments, dy), 50):
+        assert_same(got, want)
 
 
 @pytest.mark.gpu

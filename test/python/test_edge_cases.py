@@ -1,6 +1,7 @@
 """Groups, memory layouts and execution contexts that have broken other libraries."""
 
 import contextlib
+import functools
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -8,7 +9,13 @@ import pytest
 import reference
 import torch
 import torch.nn.functional as F
-from cases import EVERYTHING, SPARSE_GROUPS, Case, poisoned_allocations
+from cases import (
+    EVERYTHING,
+    SPARSE_GROUPS,
+    Case,
+    poisoned_allocations,
+    repeat_beside_a_competing_stream,
+)
 
 import moefuse
 from moefuse import _capi, _formulas
@@ -255,15 +262,8 @@ def test_results_repeat_beside_a_competing_stream():
     case = BIASED.but(sizes=sizes)
     arguments = case.make("cuda")
     want = case.check("cuda", arguments).result
-    noise, competitor = torch.randn(2048, 2048, device="cuda"), torch.cuda.Stream()
-    torch.cuda.synchronize()
-    results = []
-    for _ in range(50):
-        with torch.cuda.stream(competitor):
-            noise @ noise
-            results.append(moefuse.grouped_mlp(**arguments))
-        results.append(moefuse.grouped_mlp(**arguments))
-    torch.cuda.synchronize()
+    call = functools.partial(moefuse.grouped_mlp, **arguments)
+    results = repeat_beside_a_competing_stream(call, 50, rival=call)
     assert all(torch.equal(got, want) for got in results)
 
 

@@ -7,7 +7,7 @@ import pytest
 import quantized_reference as quantized
 import torch
 import training
-from cases import SPARSE_GROUPS, poisoned_allocations
+from cases import SPARSE_GROUPS, poisoned_allocations, repeat_beside_a_competing_stream
 from quantized_cases import (
     BLOCK,
     TENSOR,
@@ -182,13 +182,8 @@ def test_results_repeat_beside_a_competing_stream(name):
     window = WINDOWS[f"{name}-large"]
     arguments, dy = window.make("cuda")
     want = window.run(arguments, dy)
-    noise, competitor = torch.randn(2048, 2048, device="cuda"), torch.cuda.Stream()
-    torch.cuda.synchronize()
-    for _ in range(50):
-        with torch.cuda.stream(competitor):
-            noise @ noise
-        assert_same_results(window.run(arguments, dy), want)
-    torch.cuda.synchronize()
+    for got in repeat_beside_a_competing_stream(lambda: window.run(arguments, dy), 50):
+        assert_same_results(got, want)
 
 
 @pytest.mark.gpu
