@@ -15,6 +15,13 @@
 // NO-FP8: cudnn cudnn-epilogue cudnn-wgrad
 // RUN: %{env} MOCK_VERSION=91900 %{detect} --check-prefix=NO-WGRAD
 // NO-WGRAD: cudnn cudnn-epilogue cudnn-fp8
+//
+// But FP8 plans before 9.21 count only on Hopper.
+// RUN: %{env} MOCK_MAJOR=12 MOCK_VERSION=92000 %{detect} --check-prefix=OLD-FP8
+// OLD-FP8: cudnn cudnn-epilogue
+// RUN: %{env} MOCK_MAJOR=12 MOCK_VERSION=92100 %{detect} \
+// RUN:   --check-prefix=NO-WGRAD
+//
 // RUN: %{env} MOCK_REFUSED_TYPE=9 %{detect} --check-prefix=NO-ENGINE
 // NO-ENGINE: 2: cuDNN 9.22.0 cannot run this GEMM on this device: {{.+}}
 // RUN: %{env} MOCK_VERSION=91002 %{detect} --check-prefix=OLD
@@ -162,6 +169,9 @@ static void testWgrad() {
   // CHECK-NEXT: 1: the weight's gradient {{.*}} no gaps between experts, got a stride of 8192 bytes
   gradient.strides[0] = 4096;
   launch(kernel, 1, getOperands(1, gradient));
+  // CHECK-NEXT: 1: the weight's gradient {{.*}} no gaps between rows, got a stride of 128 bytes
+  gradient.strides[1] = 64;
+  launch(kernel, 1, getOperands(1, gradient));
 
   kernel = {1, "kind=wgrad " SHAPE "transposed=true results=each:bf16", "", {}};
   //      CHECK: plan
@@ -201,6 +211,17 @@ static void testBadRegions() {
 static void testLimits() {
   // CHECK-NEXT: 1: {{.*}}: cuDNN runs one linear at a time, got 2
   build("kind=linear products=xw,xw inputs=each:bf16,each:bf16 results=each:bf16");
+  // CHECK-NEXT: 1: {{.*}}: the activation's result count must be between 0 and 8, got 9
+  build("kind=linear products=xw inputs=each:bf16 results=each:bf16,each:bf16,each:bf16,"
+        "each:bf16,each:bf16,each:bf16,each:bf16,each:bf16,each:bf16");
+  // CHECK-NEXT: 1: {{.*}}: an activation takes floats, got i32
+  build("kind=linear products=xw inputs=each:bf16,row:i32 results=each:bf16");
+  // CHECK-NEXT: 1: {{.*}}: a linear must supply an 'each' input
+  build("kind=linear products=xw inputs=row:bf16 results=each:bf16");
+  // CHECK-NEXT: 1: {{.*}}: a linear without an activation must keep its product, {{.*}}
+  build("kind=linear products=xw inputs=each:bf16");
+  // CHECK-NEXT: 1: {{.*}}: a bias scale must be a float and needs a bias
+  build("kind=linear products=xw+bias*i32+kept inputs=each:bf16");
 
   // cuDNN 9.19 has plans for these, and computes them wrongly.
   // CHECK-NEXT: 1: {{.*}}: cuDNN's epilogue reads no matrix but the linear's result

@@ -36,7 +36,8 @@ static Status adopt(void *handle, const std::string &path,
     return fail(MOEFUSE_RT_UNAVAILABLE,
                 "the cudnn backend needs cuDNN " + printVersion(kLeastVersion) +
                     " or later, but " + path + " is " + printVersion(version));
-  library = {handle, "cuDNN " + printVersion(version), printVersion(version)};
+  library = {handle, "cuDNN " + printVersion(version), printVersion(version),
+             version};
   return MOEFUSE_RT_OK;
 }
 

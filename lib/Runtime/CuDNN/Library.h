@@ -12,6 +12,8 @@ struct CuDNNLibrary {
   void *handle = nullptr;
   /// As in "cuDNN 9.19.0" and "9.19.0".
   std::string name, version;
+  /// As in 91900.
+  size_t number = 0;
 };
 
 /// Loads cuDNN, if that has not been done. It stays for the life of the

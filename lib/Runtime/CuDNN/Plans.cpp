@@ -11,10 +11,30 @@ using namespace moefuse;
 using namespace moefuse::cudnn;
 using namespace moefuse::rt;
 
+/// On sm_120, older releases offer FP8 plans that compute only the first
+/// expert. Only on Hopper are their results known to be right.
+static Status checkFP8() {
+  constexpr size_t kFixedVersion = 92100;
+  constexpr int kHopper = 90;
+  const CuDNNLibrary *library = nullptr;
+  CUdevice device = 0;
+  int capability = 0;
+  MOEFUSE_TRY(loadCuDNN(library));
+  MOEFUSE_TRY_DRIVER(cuCtxGetDevice, &device);
+  MOEFUSE_TRY(getCapability(device, capability));
+  if (library->number >= kFixedVersion || capability == kHopper)
+    return MOEFUSE_RT_OK;
+  return fail(MOEFUSE_RT_UNAVAILABLE,
+              "FP8 linears on this device need cuDNN 9.21.0 or later, since " +
+                  library->name + " may compute only the first expert");
+}
+
 Status Plans::get(const Extents &extents, const Plan *&plan) {
   std::lock_guard lock(mutex);
   auto found = plans.find(extents);
   if (found == plans.end()) {
+    if (!spec.formats.empty())
+      MOEFUSE_TRY(checkFP8());
     Graph graph;
     Plan fresh;
     MOEFUSE_TRY(makeGraph(spec, region, extents, graph));
@@ -51,9 +71,8 @@ static Status buildSample(const Sample &sample) {
       error);
   if (!spec)
     return fail(MOEFUSE_RT_FAILED, error);
-  Graph graph;
-  MOEFUSE_TRY(makeGraph(*spec, sample.region, {kLeastPaddedRows}, graph));
-  return Plan().build(graph, ScratchPlan(*spec).workspaceBytes);
+  const Plan *plan = nullptr;
+  return Plans(*spec, sample.region).get({kLeastPaddedRows}, plan);
 }
 
 int32_t rt::detectCuDNNFeatures(std::vector<std::string> &features) {
