@@ -40,6 +40,7 @@
 #include <stdio.h>
 
 #define SHAPE "arch=compute_80 backend=portable groups=2 depth=7 width=300 "
+#define LINEAR "kind=linear " SHAPE "products=xw+kept inputs=each:bf16 "
 
 /// Nothing reads it.
 static _Alignas(256) char memory[512];
@@ -121,6 +122,30 @@ static void testLimits(void) {
   // CHECK-NEXT: 1: {{.*}} weight's contracted axis must be contiguous
   decline("kind=linear " SHAPE "products=xw+kept inputs=each:bf16 "
           "formats=e4m3/1x32/rows,e4m3/1x32/columns");
+  // CHECK-NEXT: 1: {{.*}}: only a stack of matrices can be column-major
+  decline(LINEAR "formats=e4m3/1x32/columns,e4m3/1x32/rows");
+  // CHECK-NEXT: 1: {{.*}} token-major operand has a block for each group
+  decline(LINEAR "formats=e4m3/groupx1/rows,e4m3/1x32/rows");
+  // CHECK-NEXT: 1: {{.*}} token-major block must have 128 rows, {{.*}} 32
+  decline(LINEAR "formats=e4m3/32x1/tokens,e4m3/1x32/rows");
+  // CHECK-NEXT: 1: {{.*}}: a block's extent must be {{.*}}, got 2000000000
+  decline(LINEAR "formats=e4m3/1x2000000000/rows,e4m3/1x32/rows");
+  // CHECK-NEXT: 1: {{.*}}: a GEMM takes two quantized operands or none
+  decline(LINEAR "formats=e4m3/1x32/rows");
+  // CHECK-NEXT: 1: {{.*}}: a GEMM's type must be bf16, f16 or f32, got i32
+  decline(LINEAR "type=i32");
+  // CHECK-NEXT: 1: {{.*}} supplies an input of its own type, f16, got bf16
+  decline(LINEAR "type=f16");
+  // CHECK-NEXT: 1: {{.*}}: a region's values must be bf16, f16 or f32, got e4m3
+  decline(LINEAR "results=each:e4m3");
+  // CHECK-NEXT: 1: {{.*}}: an epilogue reads no quantized input
+  decline("kind=linear " SHAPE "products=xw results=each:bf16 "
+          "inputs=each:bf16,each:bf16:e4m3/1x128/rows:given");
+  // CHECK-NEXT: 1: {{.*}} leave the region must be between 1 and 16, got 17
+  decline(LINEAR "results=pair:f32,pair:f32,pair:f32,pair:f32,pair:f32,"
+                 "pair:f32,pair:f32,pair:f32");
+  // CHECK-NEXT: 1: {{.*}}: a weight's gradient must be bf16, f16 or f32
+  decline("kind=wgrad " SHAPE "results=each:e4m3");
 }
 
 static void launchGroups(const char *architecture) {

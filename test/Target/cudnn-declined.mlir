@@ -20,6 +20,8 @@
 !blocks = !moe.quantized<?x256, fp8_1x128>
 !panels = !moe.quantized<?x256, fp8_tensor, token_major 4>
 !qw = !moe.quantized<4x256x256, fp8_row>
+!narrow = !moe.quantized<?x24, fp8_row>
+!narrow_w = !moe.quantized<4x256x24, fp8_row>
 !apart = tensor<4x256x256xbf16, #moe.per_expert>
 
 module attributes {moe.target = #moe.target<arch = "sm_90a", features = [
@@ -67,6 +69,17 @@ func.func @linears(%x: !x, %w: !w, %apart: !apart, %blocks: !blocks, %panels: !p
   // expected-remark @+1 {{cudnn declines: the output width must be a multiple of 8 for cuDNN, got 7}}
   %5 = moe.grouped_linear %x, %odd by %g : !x, tensor<4x7x256xbf16> -> tensor<?x7xbf16>
   return %0 : !x
+}
+
+// CHECK-NOT:   backend=cudnn
+// CHECK-LABEL: func @input_widths
+func.func @input_widths(%x: tensor<?x100xbf16>, %w: tensor<4x256x100xbf16>, %q: !narrow, %qw: !narrow_w,
+    %g: !g) -> (!x, !x) {
+  // expected-remark @+1 {{cudnn declines: the input width must be a multiple of 8 for cuDNN, got 100}}
+  %0 = moe.grouped_linear %x, %w by %g : tensor<?x100xbf16>, tensor<4x256x100xbf16> -> !x
+  // expected-remark @+1 {{a quantized input's width must be a multiple of 16 for cuDNN, got 24; hopper declines: a quantized input's width must be a multiple of 16 for TMA}}
+  %1 = moe.grouped_linear %q, %qw by %g : !narrow, !narrow_w -> !x
+  return %0, %1 : !x, !x
 }
 
 // CHECK-NOT:   backend=cudnn
