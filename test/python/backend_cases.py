@@ -89,6 +89,9 @@ CASES = {
     ),
 }
 
+#: For many rows or experts. On cuDNN its first linear has an epilogue, and its second a bias.
+UNARY = Entry(SERVE.but(activation="srelu", hidden=64, intermediate=72, b2=True), 2)
+
 #: compute_80 is the portable backend as PTX.
 BACKENDS = ("hopper", "portable", "compute_80", "cudnn")
 

@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 import torch
 import training
-from backend_cases import BACKENDS, CASES, assert_ran_on, running_on
+from backend_cases import BACKENDS, CASES, UNARY, assert_ran_on, running_on
 from cases import poisoned_allocations, repeat_beside_a_competing_stream, run_python
 from quantized_cases import assert_same_results
 from test_quantized_edge_cases import misalign
@@ -141,6 +141,32 @@ def check_row_counts(window, backend):
     assert not compile_.call_count
     # cuDNN has a plan for each of a few ranges of rows.
     assert len(builds) <= (6 if backend == "cudnn" else 0), f"something was built at rows {builds}"
+
+
+def check_with(entry, backend, **changes):
+    window = entry.window.but(**changes)
+    arguments, dy = window.make("cuda")
+    with running_on(backend, entry):
+        check(window, arguments, dy)
+        assert_ran_on(backend, entry, moefuse.explain(window.bind(arguments), dy))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["portable", "cudnn"])
+def test_300_experts(backend):
+    """More than a warp of the scheduler sees at once, and than a block has threads for offsets."""
+    sizes = tuple(expert % 3 for expert in range(300))
+    check_with(UNARY, backend, sizes=sizes, dead_rows=33)
+
+
+@pytest.mark.gpu
+def test_rows_beyond_the_largest_cudnn_window():
+    """Groups end inside windows and between them. cuDNN must not read the last one's offsets."""
+    # Four windows of 16,384 rows, then three of 65,536.
+    check_with(UNARY, "cudnn", sizes=(16384, 0, 36044, 1), dead_rows=13106)
+    check_with(UNARY, "cudnn", sizes=(46667, 18869, 0, 70000), dead_rows=4465)
+    # Each window's sums take their own rows' scales, and the weights' by row.
+    check_with(CASES["serve-fp8_row-unary"], "cudnn", sizes=(30000, 0, 35530, 700), dead_rows=3)
 
 
 @pytest.mark.gpu

@@ -356,8 +356,8 @@ def test_graph_replay():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("fuse", [True, False], ids=["fused", "unfused"])
-def test_intermediates_beyond_32_bit_offsets(fuse):
+@pytest.mark.parametrize("backend, fuse", [("auto", True), ("auto", False), ("portable", True)])
+def test_intermediates_beyond_32_bit_offsets(backend, fuse):
     case = Case(sizes=(128,) * 4, hidden=128, intermediate=2048)
     small, dy = prepare(case, "cuda")
     # Each expert's rows repeat. So do their gradients, and the weights' are that many times larger.
@@ -365,7 +365,7 @@ def test_intermediates_beyond_32_bit_offsets(fuse):
     blocks = torch.arange(4, device="cuda").repeat_interleave(repeats)
     index = (128 * blocks[:, None] + torch.arange(128, device="cuda")).flatten()
     large = small | {n: small[n].detach()[index].requires_grad_() for n in ("x", "row_scale")}
-    with moefuse.options(_fuse=fuse):
+    with moefuse.options(backend=backend, _fuse=fuse):
         want = check(case, "cuda", small, dy, fused=fuse).result
         got = differentiate(large | {"group_sizes": 128 * repeats}, dy[index])
     assert_same({n: got[n] for n in ("y", "x")}, {n: want[n][index] for n in ("y", "x")})
@@ -378,7 +378,8 @@ def test_intermediates_beyond_32_bit_offsets(fuse):
 
 
 @pytest.mark.gpu
-def test_weights_beyond_32_bit_offsets():
+@pytest.mark.parametrize("backend", ["auto", "portable", "cudnn"])
+def test_weights_beyond_32_bit_offsets(backend):
     case = Case(sizes=(200,), hidden=1024, intermediate=2048)
     arguments, dy = prepare(case, "cuda")
     want = training.expect(case, arguments, dy)
@@ -388,7 +389,8 @@ def test_weights_beyond_32_bit_offsets():
         arguments[name][-1] = last
         arguments[name].requires_grad_()
     arguments["group_sizes"] = F.pad(arguments["group_sizes"], (512, 0))
-    got = differentiate(arguments, dy)
+    with moefuse.options(backend=backend):
+        got = differentiate(arguments, dy)
     training.assert_matches(case, got | {name: got[name][-1:] for name in ("w1", "w2")}, want)
     assert not got["w1"][:-1].any() and not got["w2"][:-1].any()
     del got, arguments
