@@ -17,8 +17,10 @@ using Names = std::array<std::string_view, N>;
 constexpr Names<7> kTypeNames = {"bf16", "f16",  "f32", "i32",
                                  "i64",  "e4m3", "e5m2"};
 constexpr Names<5> kRoleNames = {"each", "pair", "row", "group", "column"};
-constexpr Names<6> kKindNames = {"groups", "activation", "group_sum",
-                                 "linear", "wgrad",      "quantize"};
+constexpr Names<9> kKindNames = {"groups", "activation", "group_sum",
+                                 "linear", "wgrad",      "quantize",
+                                 "route",  "gather",     "combine"};
+constexpr Names<3> kGatheredNames = {"none", "input", "gradient"};
 constexpr Names<3> kRuleNames = {"reciprocal", "divide", "multiplier"};
 constexpr Names<3> kLayoutNames = {"rows", "columns", "tokens"};
 constexpr Names<5> kScalingNames = {"given", "computed", "from_maxima",
@@ -34,6 +36,7 @@ constexpr const auto &getNames(ScaleRule) { return kRuleNames; }
 constexpr const auto &getNames(Layout) { return kLayoutNames; }
 constexpr const auto &getNames(Scaling) { return kScalingNames; }
 constexpr const auto &getNames(GemmBackend) { return kBackendNames; }
+constexpr const auto &getNames(Gathered) { return kGatheredNames; }
 constexpr const auto &getNames(bool) { return kFlagNames; }
 
 /// Removes the text up to `separator`, and the separator, from `text`.
@@ -208,6 +211,9 @@ void forEachField(Visit visit) {
   visit("groups", &KernelSpec::groups);
   visit("type", &KernelSpec::type);
   visit("ends", &KernelSpec::sourceHasEnds);
+  visit("gaps", &KernelSpec::hasGaps);
+  visit("top_k", &KernelSpec::topK);
+  visit("gathered", &KernelSpec::gathered);
   visit("depth", &KernelSpec::depth);
   visit("width", &KernelSpec::width);
   visit("height", &KernelSpec::height);
@@ -221,6 +227,7 @@ void forEachField(Visit visit) {
   visit("results", &KernelSpec::results);
   visit("interleave", &KernelSpec::interleave);
   visit("precise", &KernelSpec::preciseMath);
+  visit("decode", &KernelSpec::mayDecode);
   visit("tiling", &KernelSpec::tiling);
 }
 

@@ -27,6 +27,9 @@ constexpr int64_t kMaxGroups = 1 << 16;
 constexpr int64_t kMaxSeparateExperts = 1024;
 constexpr int64_t kMaxFeatures = 1 << 20;
 constexpr int64_t kMaxRows = 1 << 30;
+/// Routing counts each expert's slots in shared memory.
+constexpr int64_t kMaxRoutedExperts = 1 << 13;
+constexpr int64_t kMaxTopK = 1 << 10;
 
 /// How a tensor maps onto the [rows, width] grid: the roles of moe.activation,
 /// with `group` split by rank into [groups] and [groups, width].
@@ -63,7 +66,8 @@ struct Port {
 };
 
 /// The kernels, each with the order of its operands. Brackets mark those that
-/// depend on the spec.
+/// depend on the spec. If an operand is `gathered`, the routing follows the
+/// groups.
 enum class KernelKind : uint8_t {
   /// source, groups.
   Groups,
@@ -87,11 +91,24 @@ enum class KernelKind : uint8_t {
   /// any format. With a `height` it has no groups operand, and every port is an
   /// Each of shape [groups, height, width].
   Quantize,
+  /// ids [tokens, topK], [weights [tokens, topK]], groups, routing, [the
+  /// weights by row]. With weights, `inputs` is a Row port of their type.
+  Route,
+  /// routing, the values by token, the values by row. `inputs` is their one
+  /// port: an Each, perhaps quantized, or a Row for values [tokens, topK].
+  Gather,
+  /// routing, the values by row, their sums by token. `inputs` is as for
+  /// Gather, but not quantized.
+  Combine,
 };
 std::string getName(KernelKind kind);
 
 /// Whose code runs a GEMM. All take the same operands.
 enum class GemmBackend : uint8_t { Hopper, Portable, CuDNN };
+
+/// Which matrix is stored by token, and read by row through a routing. Input is
+/// that of a Linear or a Wgrad, or a Quantize kernel's only one.
+enum class Gathered : uint8_t { None, Input, Gradient };
 
 /// One grouped linear within a Linear kernel. It supplies one input of the
 /// region, rounded to the kernel's type: product i is input i.
@@ -131,10 +148,17 @@ struct KernelSpec {
   /// The number of groups; 0 for an activation without them.
   int64_t groups = 0;
   /// Of a GEMM's matrices unless they are quantized, of a Linear's products and
-  /// biases, or of the source of Groups.
+  /// biases, or of the source of Groups or the ids of Route.
   DataType type = DataType::BF16;
   /// Whether the source of Groups holds cumulative ends.
   bool sourceHasEnds = false;
+  /// Whether the groups are masked: group e starts at row e * (rows / groups),
+  /// and the rows between groups are neither read nor written.
+  bool hasGaps = false;
+  /// The slots of each token, if there is a routing. The launch's rows are then
+  /// tokens * topK.
+  int64_t topK = 0;
+  Gathered gathered = Gathered::None;
 
   /// The region's grid and signature. A Linear without an activation has one
   /// kept product, the one Each input that it supplies, and no results.
@@ -166,6 +190,8 @@ struct KernelSpec {
   /// or of a Wgrad's two matrices in the order of its operands.
   std::vector<Format> formats;
   Tiling tiling;
+  /// Whether a launch of a Linear on few rows may run the decode kernel.
+  bool mayDecode = false;
 
   bool isGemm() const {
     return kind == KernelKind::Linear || kind == KernelKind::Wgrad;
@@ -193,6 +219,13 @@ std::optional<std::string> findLimitViolation(const KernelSpec &spec,
 /// The tiling expected to be fastest for a GEMM within the limits. It depends
 /// on feature sizes and the epilogue alone, never on the row count.
 Tiling chooseTiling(const KernelSpec &spec, int64_t sharedMemory);
+
+/// Whether a GEMM within the limits is expected to gather its operand in less
+/// time than a kernel of its own would.
+bool isWorthGathering(const KernelSpec &spec);
+
+/// Whether the decode kernel implements a Linear that is within the limits.
+bool canDecode(const KernelSpec &spec);
 
 } // namespace moefuse
 
