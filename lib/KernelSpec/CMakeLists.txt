@@ -2,6 +2,7 @@
 add_library(MoEFuseKernelSpec STATIC
   Architecture.cpp
   CuDNN.cpp
+  DecodePlan.cpp
   KernelSpec.cpp
   Limits.cpp
   PortableLimits.cpp
