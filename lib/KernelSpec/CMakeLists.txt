@@ -8,6 +8,7 @@ add_library(MoEFuseKernelSpec STATIC
   PortableLimits.cpp
   PortablePlan.cpp
   QuantizePlan.cpp
+  RoutingLimits.cpp
   StandaloneLimits.cpp
   Tiling.cpp)
 target_include_directories(MoEFuseKernelSpec PRIVATE

@@ -240,6 +240,12 @@ static Violation checkGemm(const KernelSpec &spec, int64_t sharedMemory) {
 
 Violation moefuse::findLimitViolation(const KernelSpec &spec,
                                       int64_t sharedMemory) {
+  if (auto violation = checkGathered(spec))
+    return violation;
+  if (auto violation = checkGaps(spec))
+    return violation;
+  if (usesRoutingKernel(spec))
+    return checkRouting(spec);
   const bool needsGroups =
       spec.kind != KernelKind::Activation && spec.kind != KernelKind::Quantize;
   if (auto violation = checkRange("the number of groups", spec.groups,

@@ -25,6 +25,12 @@ Violation checkCodes(const KernelSpec &spec);
 /// The mask, the stack and the formats of a kernel without a GEMM.
 Violation checkStandalone(const KernelSpec &spec);
 
+/// All of a Route, a Gather or a Combine.
+Violation checkRouting(const KernelSpec &spec);
+/// Whether the kind and the backend of `spec` can gather, and can skip gaps.
+Violation checkGathered(const KernelSpec &spec);
+Violation checkGaps(const KernelSpec &spec);
+
 Violation checkPortable(const KernelSpec &spec, int64_t sharedMemory);
 Violation checkPortableTiling(const KernelSpec &spec, int64_t sharedMemory);
 Tiling choosePortableTiling(const KernelSpec &spec);
@@ -32,6 +38,11 @@ KernelSpec::Scratch getPortableScratch(const KernelSpec &spec);
 
 /// All of a GEMM on cuDNN.
 Violation checkCuDNN(const KernelSpec &spec);
+
+inline bool usesRoutingKernel(const KernelSpec &spec) {
+  return spec.kind == KernelKind::Route || spec.kind == KernelKind::Gather ||
+         spec.kind == KernelKind::Combine;
+}
 
 inline bool isInteger(DataType type) {
   return type == DataType::I32 || type == DataType::I64;

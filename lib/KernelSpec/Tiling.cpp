@@ -5,6 +5,7 @@
 #include "moefuse/Runtime/ABI.h"
 #include "moefuse/Runtime/CuDNN.h"
 #include "moefuse/Runtime/QuantizePlan.h"
+#include "moefuse/Runtime/RoutePlan.h"
 #include "moefuse/Runtime/TilePlan.h"
 
 #include <algorithm>
@@ -161,6 +162,8 @@ Tiling moefuse::chooseTiling(const KernelSpec &spec, int64_t sharedMemory) {
 KernelSpec::Scratch KernelSpec::getScratch() const {
   if (kind == KernelKind::Quantize)
     return QuantizePlan(*this).getScratch();
+  if (kind == KernelKind::Route)
+    return {RoutePlan(*this).scratchBytes, 0};
   if (!isGemm())
     return {};
   if (backend == GemmBackend::Portable)
