@@ -206,6 +206,25 @@ static Violation checkFormats(const KernelSpec &spec) {
                         spec.formats[0].element);
 }
 
+static Violation checkGathering(const KernelSpec &spec) {
+  if (spec.backend != GemmBackend::Hopper)
+    return "only the Hopper GEMMs gather an operand";
+  if (auto violation = checkRange("top k", spec.topK, 1, kMaxTopK))
+    return violation;
+  if (spec.hasGaps)
+    return "a routing's groups are never masked";
+  if (spec.kind == KernelKind::Linear && spec.gathered != Gathered::Input)
+    return "a linear gathers only its input";
+  if (spec.formats.empty())
+    return std::nullopt;
+  if (spec.kind == KernelKind::Wgrad)
+    return "an FP8 wgrad reads token-major panels, which it cannot gather";
+  const int64_t blockRows = spec.formats[0].blockRows;
+  if (blockRows != 1 && blockRows != kWholeAxis)
+    return "the blocks of a gathered input must have one row or all rows";
+  return std::nullopt;
+}
+
 static Violation checkGemm(const KernelSpec &spec, int64_t sharedMemory) {
   if (spec.arch != "sm_90a")
     return "the GEMM kernels need sm_90a, got " + spec.arch;
@@ -256,6 +275,9 @@ Violation moefuse::findLimitViolation(const KernelSpec &spec,
       return "group sizes must be i32 or i64, got " + getName(spec.type);
     return std::nullopt;
   }
+  if (spec.isGemm() && spec.gathered != Gathered::None)
+    if (auto violation = checkGathering(spec))
+      return violation;
   if (spec.isGemm() && spec.backend == GemmBackend::Portable)
     return checkPortable(spec, sharedMemory);
   if (spec.isGemm() && spec.backend == GemmBackend::CuDNN)
@@ -265,4 +287,16 @@ Violation moefuse::findLimitViolation(const KernelSpec &spec,
   if (auto violation = checkRegion(spec))
     return violation;
   return checkStandalone(spec);
+}
+
+bool moefuse::isWorthGathering(const KernelSpec &spec) {
+  // A GEMM gathers its operand again for each tile across the other one, and a
+  // kernel of its own only once.
+  constexpr int64_t kMaxOtherFeatures = 4096;
+  const int64_t planes =
+      spec.kind == KernelKind::Linear
+          ? TilePlan(spec, {128, 256}, kHopperSharedMemory).planes
+          : 1;
+  return (spec.gathered == Gathered::Input ? spec.width * planes
+                                           : spec.depth) <= kMaxOtherFeatures;
 }

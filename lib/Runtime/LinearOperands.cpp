@@ -13,15 +13,21 @@ LinearOperands::LinearOperands(Launch &launch)
   weightType = isScaled ? spec.formats[1].element : spec.type;
   isDepthMajor = spec.transposed && !isScaled;
 
+  const bool isGathered = spec.gathered == Gathered::Input;
+  if (isGathered)
+    routing = operands.takeRouting();
+  const int64_t height = isGathered ? rows / spec.topK : rows;
+
   if (!isPortable(spec))
     operands.requireAlignment();
-  if (isScaled) {
-    input = operands.takeCodes("the input", spec.formats[0], spec.depth);
-    inputScales =
-        operands.takeScales("the input's scales", spec.formats[0], spec.depth);
-  } else {
-    input = operands.take("the input", inputType, {rows, spec.depth});
-  }
+  input = isScaled && !isGathered
+              ? operands.takeCodes("the input", spec.formats[0], spec.depth)
+              : operands.take("the input", inputType, {height, spec.depth});
+  if (isScaled)
+    inputScales = operands.takeScales(
+        "the input's scales",
+        {spec.formats[0].countScaleRows(height, spec.groups),
+         spec.formats[0].countScaleColumns(spec.depth)});
   for (size_t i = 0; i < spec.inputs.size(); ++i) {
     if (i < spec.products.size())
       takeProduct(spec.products[i], spec.inputs[i]);

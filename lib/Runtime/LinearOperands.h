@@ -29,6 +29,8 @@ public:
   explicit LinearOperands(Launch &launch);
 
   const device::Span *spans;
+  /// Null unless the input is gathered. It and its scales are then by token.
+  const int *routing = nullptr;
   DataType inputType, weightType;
   /// Whether the weights' elements are stored [groups, depth, out].
   bool isDepthMajor;

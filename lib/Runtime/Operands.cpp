@@ -117,6 +117,20 @@ device::Span *OperandReader::takeGroups() {
   return reinterpret_cast<device::Span *>(groups.data);
 }
 
+int *OperandReader::takeRouting() {
+  const char *name = "the routing";
+  if (!status && rows % spec.topK != 0)
+    reject(name, "must have " + std::to_string(spec.topK) +
+                     " rows for each token, got " + std::to_string(rows) +
+                     " rows");
+  const int64_t tokens = rows / spec.topK;
+  const Tensor routing = take(name, DataType::I32, {tokens, 2 * spec.topK});
+  if (!status && tokens > 1 &&
+      routing.rowStride != routing.columns * getByteWidth(DataType::I32))
+    reject(name, "must be contiguous");
+  return reinterpret_cast<int *>(routing.data);
+}
+
 device::ScaleView
 OperandReader::takeScales(const char *name,
                           std::initializer_list<int64_t> shape) {

@@ -51,6 +51,9 @@ public:
 
   device::Span *takeGroups();
 
+  /// Takes a routing: entry 2r is the slot of row r, and 2s + 1 the row of s.
+  int *takeRouting();
+
   /// Takes scales or maxima, whose strides need only not be negative.
   device::ScaleView takeScales(const char *name,
                                std::initializer_list<int64_t> shape);
