@@ -81,7 +81,7 @@ def _vary_blocks(tensor, height, generator):
         gains = 0.5 + torch.rand(
             (*tensor.shape[:-2], len(rows), len(columns) // 128 + 1), generator=generator
         )
-        tensor.mul_(gains[..., rows // height, :][..., columns // 128].to(tensor))
+        tensor.mul_(gains.to(tensor)[..., rows // height, :][..., columns // 128])
     return tensor
 
 

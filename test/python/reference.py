@@ -120,7 +120,9 @@ def assert_close(got, want, sizes, tolerance=None):
     """Bounds the relative error overall and in each tile of each group. Dead rows must be zero."""
     assert got.shape == want.shape
     tolerance = tolerance or TOLERANCES[got.dtype]
-    got, want = got.detach().cpu().double(), want.detach().cpu().double()
+    # On a GPU each check waits for it, which only large tensors repay.
+    device = got.device if got.numel() > 1 << 20 else "cpu"
+    got, want = got.detach().to(device).double(), want.detach().to(device).double()
     assert want.isfinite().all()
     assert want.any() or not sum(sizes), "a reference of zeros proves nothing"
     bad_rows = (~got.isfinite()).any(1).nonzero().flatten().tolist()
