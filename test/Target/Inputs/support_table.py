@@ -20,10 +20,14 @@ FORMATS = {
     "FP8, blocks of 32": ("bf16", 256, SMALL_BLOCKS),
 }
 RECIPES = ("`fp8_tensor`", "`fp8_row`", "`fp8_block`")
+PORTABLE_FORMATS = ("bf16", "f16", "f32", "bf16, width 100", *RECIPES)
 
 #: The formats and GEMMs whose GPU tests have passed.
 RUN_ON_HARDWARE = {
     ("sm_90a", "hopper"): (("bf16", "f16", *RECIPES), GEMMS),
+    ("sm_90a", "portable"): (PORTABLE_FORMATS, GEMMS),
+    ("compute_80", "portable"): (PORTABLE_FORMATS, GEMMS),
+    ("sm_90a", "cudnn"): (("bf16", "f16", "`fp8_tensor`", "`fp8_row`"), ("linear",)),
 }
 
 CUDNN_FEATURES = "cudnn,cudnn-epilogue,cudnn-fp8,cudnn-wgrad"
