@@ -1,13 +1,16 @@
-//===- RowCounts.cpp - Which values have equal row counts -----------------===//
+//===- RowCounts.cpp - How the values' row counts are related -------------===//
 
 #include "moefuse/Analysis/RowCounts.h"
 #include "moefuse/Dialect/IR/MoE.h"
+#include "moefuse/Runtime/KernelSpec.h"
 
 #include "llvm/ADT/EquivalenceClasses.h"
+#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::moe;
+using moefuse::kMaxRows;
 
 /// The type of a tensor or a quantized value that has a first extent, or null.
 static ShapedType getTypeWithRows(Value value) {
@@ -18,7 +21,8 @@ static ShapedType getTypeWithRows(Value value) {
 }
 
 static bool hasRows(Value value) {
-  return getTypeWithRows(value) || isa<GroupsType>(value.getType());
+  return getTypeWithRows(value) ||
+         isa<GroupsType, RoutingType>(value.getType());
 }
 
 static std::optional<int64_t> getStaticRows(Value value) {
@@ -48,8 +52,40 @@ static SmallVector<Value> getValuesWithEqualRows(Operation *op) {
         for (OpResult result : op->getResults())
           if (activation.getResultRole(result.getResultNumber()) != Role::Group)
             values.push_back(result);
+      })
+      .Case(
+          [&](RouteOp route) { values = {route.getIds(), route.getRouting()}; })
+      .Case([&](GatherOp gather) {
+        values = {gather.getInput(), gather.getRouting()};
+      })
+      .Case([&](CombineOp combine) {
+        values = {combine.getResult(), combine.getRouting()};
       });
   return values;
+}
+
+namespace {
+
+/// Says that `byRow` has `topK` rows for each token of `routing`.
+struct Link {
+  Operation *op;
+  Value routing, byRow;
+
+  int64_t getTopK() const {
+    return cast<RoutingType>(routing.getType()).getTopK();
+  }
+};
+
+} // namespace
+
+static std::optional<Link> getLink(Operation *op) {
+  if (auto route = dyn_cast<RouteOp>(op))
+    return Link{op, route.getRouting(), route.getGroups()};
+  if (auto gather = dyn_cast<GatherOp>(op))
+    return Link{op, gather.getRouting(), gather.getResult()};
+  if (auto combine = dyn_cast<CombineOp>(op))
+    return Link{op, combine.getRouting(), combine.getInput()};
+  return std::nullopt;
 }
 
 /// How the first extent of the static scale at `use` follows from the rows.
@@ -89,60 +125,194 @@ static LogicalResult findBlockedScales(FunctionOpInterface function,
   return failure(walk.wasInterrupted());
 }
 
-FailureOr<RowCounts> RowCounts::compute(FunctionOpInterface function) {
-  RowCounts result;
-  if (function.isExternal())
-    return result;
+/// The number that a link multiplies: the constant, or else the factor.
+static int64_t &getMultiple(RowCount &count) {
+  return count.constant ? *count.constant : count.extent.factor;
+}
 
-  // In program order, so that the first argument stands for its class.
-  SmallVector<Value> values(function.getArguments());
+namespace {
+
+/// Sorts a function's values into classes, and finds the count of each.
+class Solver {
+public:
+  explicit Solver(FunctionOpInterface function) : function(function) {}
+
+  LogicalResult solve(DenseMap<Value, RowCount> &result);
+
+private:
+  void findClasses();
+  LogicalResult assignConstants();
+  LogicalResult assignArguments();
+  LogicalResult spread(Value witness, RowCount count);
+  LogicalResult checkLinks();
+
+  std::optional<RowCount> find(Value value) const {
+    auto found = counts.find(classes.getLeaderValue(value));
+    return found == counts.end() ? std::nullopt : std::optional(found->second);
+  }
+  void set(Value value, const RowCount &count) {
+    counts[classes.getLeaderValue(value)] = count;
+  }
+
+  FunctionOpInterface function;
+  /// In program order, so that the first argument stands for its class.
+  SmallVector<Value> values;
   llvm::EquivalenceClasses<Value> classes;
+  SmallVector<Link> links;
+  /// Those of the static scales whose blocks have several rows.
+  DenseMap<Value, RowExtent> extents;
+  /// By the leader of each class.
+  DenseMap<Value, RowCount> counts;
+};
+
+} // namespace
+
+void Solver::findClasses() {
+  llvm::append_range(values, function.getArguments());
   function.getFunctionBody().walk([&](Operation *op) {
     llvm::append_range(values, op->getResults());
     SmallVector<Value> equal = getValuesWithEqualRows(op);
     for (Value value : equal)
       classes.unionSets(equal.front(), value);
+    if (std::optional<Link> link = getLink(op))
+      links.push_back(*link);
     if (auto fused = dyn_cast<FusedOp>(op))
       for (auto [outer, inner] : llvm::zip_equal(
                op->getResults(), fused.getBody()->back().getOperands()))
         classes.unionSets(outer, inner);
   });
   llvm::erase_if(values, [](Value value) { return !hasRows(value); });
-  DenseMap<Value, RowExtent> extents;
-  if (failed(findBlockedScales(function, classes, extents)))
-    return failure();
+  for (Value value : values)
+    classes.insert(value);
+}
 
-  // For each class, the value whose shape gives its row count.
-  DenseMap<Value, Value> witnesses;
+/// Gives the class of `witness` its count, and follows the links from there to
+/// each class that has none yet.
+LogicalResult Solver::spread(Value witness, RowCount count) {
+  set(witness, count);
+  for (const Link &link : links) {
+    RowCount next = count;
+    int64_t &multiple = getMultiple(next);
+    if (classes.isEquivalent(link.routing, witness) && !find(link.byRow)) {
+      if (multiple > kMaxRows / link.getTopK())
+        return link.op->emitOpError("expects at most ")
+               << kMaxRows << " rows, but has " << link.getTopK()
+               << " for each of " << multiple
+               << (count.constant ? " tokens"
+                                  : " tokens that one token became");
+      multiple *= link.getTopK();
+      if (failed(spread(link.byRow, next)))
+        return failure();
+    } else if (classes.isEquivalent(link.byRow, witness) &&
+               !find(link.routing) && multiple % link.getTopK() == 0) {
+      multiple /= link.getTopK();
+      if (failed(spread(link.routing, next)))
+        return failure();
+    }
+  }
+  return success();
+}
+
+LogicalResult Solver::assignConstants() {
+  // For each class, the first value with a static shape.
+  llvm::MapVector<Value, Value> witnesses;
   for (Value value : values) {
-    Value &witness = witnesses[classes.getOrInsertLeaderValue(value)];
     std::optional<int64_t> rows = getStaticRows(value);
-    std::optional<int64_t> known =
-        witness ? getStaticRows(witness) : std::nullopt;
-    if (rows && known && *rows != *known) {
+    if (!rows)
+      continue;
+    Value witness =
+        witnesses.insert({classes.getLeaderValue(value), value}).first->second;
+    int64_t known = *getStaticRows(witness);
+    if (*rows != known) {
       InFlightDiagnostic error =
           emitError(value.getLoc(), "expected ")
-          << *known << " rows, like the other tensors used with the same "
-          << "groups, but got " << value.getType();
+          << known << " rows, like the other tensors used with the same "
+          << "groups or routing, but got " << value.getType();
       error.attachNote(witness.getLoc())
-          << "this value has " << *known << " rows";
+          << "this value has " << known << " rows";
       return error;
     }
-    bool givesRows = isa<BlockArgument>(value) && getTypeWithRows(value) &&
-                     !extents.contains(value);
-    if (rows ? !known : !witness && givesRows)
-      witness = value;
+    set(value, {rows, {}});
   }
+  for (auto [leader, witness] : witnesses)
+    if (failed(spread(witness, *find(witness))))
+      return failure();
+  return success();
+}
 
-  for (Value value : values) {
-    Value witness = witnesses.lookup(classes.getLeaderValue(value));
-    if (!witness)
+/// A routing's tokens are always those of an argument: the routing itself, or
+/// its ids. So counts are exact multiples if they start where the rows are
+/// fewest.
+LogicalResult Solver::assignArguments() {
+  // From an argument with the fewest rows, the fewest classes are missed.
+  SmallVector<std::pair<size_t, unsigned>> ranked;
+  for (BlockArgument argument : function.getArguments()) {
+    if (!hasRows(argument) || isa<GroupsType>(argument.getType()) ||
+        extents.contains(argument) || find(argument))
       continue;
-    std::optional<int64_t> rows = getStaticRows(witness);
-    result.counts[value] = {
-        rows, rows ? BlockArgument() : cast<BlockArgument>(witness),
-        extents.lookup(value)};
+    DenseMap<Value, RowCount> before = counts;
+    if (failed(spread(argument, {std::nullopt, argument})))
+      return failure();
+    ranked.push_back(
+        {classes.getNumClasses() - counts.size(), argument.getArgNumber()});
+    counts = std::move(before);
   }
+  llvm::sort(ranked);
+  for (unsigned position : llvm::make_second_range(ranked)) {
+    BlockArgument argument = function.getArgument(position);
+    if (!find(argument) && failed(spread(argument, {std::nullopt, argument})))
+      return failure();
+  }
+  return success();
+}
+
+LogicalResult Solver::checkLinks() {
+  for (const Link &link : links) {
+    std::optional<RowCount> tokens = find(link.routing),
+                            rows = find(link.byRow);
+    // Only ops of other dialects make values whose count nothing determines.
+    if (!tokens || !rows)
+      continue;
+    int64_t topK = link.getTopK(), found = getMultiple(*rows);
+    bool areRelated = tokens->argument == rows->argument;
+    if (areRelated && found % topK == 0 && found / topK == getMultiple(*tokens))
+      continue;
+    InFlightDiagnostic error = link.op->emitOpError("expects ")
+                               << topK << " rows for each token, but ";
+    if (rows->constant && tokens->constant)
+      return error << "has " << *tokens->constant << " tokens and " << found
+                   << " rows";
+    if (rows->constant)
+      return error << "has " << found << " rows, which is no multiple of that";
+    if (areRelated)
+      return error << "the other ops make it " << found << " for each "
+                   << getMultiple(*tokens);
+    return error << "shares its rows with a routing whose k neither divides "
+                    "that nor is a multiple of it";
+  }
+  return success();
+}
+
+LogicalResult Solver::solve(DenseMap<Value, RowCount> &result) {
+  findClasses();
+  if (failed(findBlockedScales(function, classes, extents)) ||
+      failed(assignConstants()) || failed(assignArguments()) ||
+      failed(checkLinks()))
+    return failure();
+  for (Value value : values) {
+    std::optional<RowCount> count = find(value);
+    if (!count)
+      continue;
+    count->extent = extents.lookup(value).scaledBy(count->extent.factor);
+    result[value] = *count;
+  }
+  return success();
+}
+
+FailureOr<RowCounts> RowCounts::compute(FunctionOpInterface function) {
+  RowCounts result;
+  if (!function.isExternal() && failed(Solver(function).solve(result.counts)))
+    return failure();
   return result;
 }
 
@@ -151,4 +321,12 @@ std::optional<RowCount> RowCounts::lookup(Value value) const {
   if (found == counts.end())
     return std::nullopt;
   return found->second;
+}
+
+int64_t RowCounts::getLargestFactor(BlockArgument argument) const {
+  int64_t largest = 1;
+  for (const RowCount &count : llvm::make_second_range(counts))
+    if (count.argument == argument)
+      largest = std::max(largest, count.extent.factor);
+  return largest;
 }

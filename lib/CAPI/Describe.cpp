@@ -14,10 +14,12 @@ static json::Array describeShape(const Parameter &parameter) {
   if (!parameter.rowsOf)
     return shape;
   json::Object first{{"rows_of", *parameter.rowsOf}};
-  if (parameter.rowOffset != 0)
-    first["offset"] = parameter.rowOffset;
-  if (parameter.rowDivisor != 1)
-    first["divisor"] = parameter.rowDivisor;
+  if (parameter.extent.factor != 1)
+    first["factor"] = parameter.extent.factor;
+  if (parameter.extent.offset != 0)
+    first["offset"] = parameter.extent.offset;
+  if (parameter.extent.divisor != 1)
+    first["divisor"] = parameter.extent.divisor;
   shape.front() = std::move(first);
   return shape;
 }

@@ -41,7 +41,7 @@ CALLS_JIT Error Function::run(const moefuse_rt_tensor *tensors, void *workspace,
                            MOEFUSE_RT_WORKSPACE_ALIGNMENT, address);
   if (Error error = runsOnGPU
                         ? checkRuntime(moefuse::rt::useDevice(device, nullptr))
-                        : signature.checkGroupTables(tensors))
+                        : signature.checkTables(tensors))
     return error;
   int32_t status = entry(tensors, workspace, stream);
   // CPU code finds this failure itself, so the runtime has no message for it.
@@ -62,7 +62,7 @@ Program::~Program() = default;
 /// writes it.
 static Alignment getAlignment(const Parameter &parameter, bool isStrict) {
   constexpr int64_t kFull = moefuse::kAccessAlignment;
-  if (parameter.isGroups)
+  if (parameter.isGroups || parameter.isRouting)
     return {2 * sizeof(int32_t)};
   if (parameter.part == Parameter::Part::Scale || parameter.hasAnyStrides ||
       parameter.shape.size() == 1)

@@ -81,17 +81,17 @@ Parameter ParameterReader::readTensor(Value value, std::string name,
                       std::nullopt,
                       isa<GroupsType>(value.getType()),
                       isPerExpert(type)};
+  parameter.isRouting = isa<RoutingType>(value.getType());
   if (type.hasStaticShape())
     return parameter;
   RowCount rows = *rowCounts.lookup(value);
-  RowExtent first = extent.value_or(rows.extent);
+  RowExtent first = extent ? extent->scaledBy(rows.extent.factor) : rows.extent;
   if (rows.constant) {
     parameter.shape.front() = first.apply(*rows.constant);
     return parameter;
   }
   parameter.rowsOf = getIndex(rows.argument);
-  parameter.rowOffset = first.offset;
-  parameter.rowDivisor = first.divisor;
+  parameter.extent = first;
   return parameter;
 }
 
@@ -120,18 +120,29 @@ FailureOr<Signature> Signature::get(FunctionOpInterface function) {
   signature.name = function.getName();
   std::vector<Parameter> &parameters = signature.parameters;
   ParameterReader reader(function, *rowCounts);
+  auto addGroups = [&](Value value, std::optional<unsigned> argument) {
+    auto type = dyn_cast<GroupsType>(value.getType());
+    std::optional<RowCount> rows = rowCounts->lookup(value);
+    if (!type || !rows || !(argument || type.isMasked()))
+      return;
+    signature.checkedGroups.push_back(
+        {type.getCount(), type.isMasked(),
+         rows->constant ? std::nullopt
+                        : std::optional(reader.getIndex(rows->argument)),
+         rows->constant.value_or(rows->extent.factor), argument});
+  };
   for (BlockArgument argument : function.getArguments()) {
     std::string name = getArgumentName(function, argument.getArgNumber());
     llvm::append_range(parameters, reader.read(argument, name));
     Parameter &last = parameters.back();
     last.hasAnyStrides =
         last.part == Part::Scale || isOnlyStaticScale(argument);
-    std::optional<RowCount> rows = rowCounts->lookup(argument);
-    if (rows && last.isGroups)
-      signature.groupTables.push_back(
-          {reader.getIndex(argument), rows->constant,
-           rows->constant ? 0 : reader.getIndex(rows->argument)});
+    unsigned index = reader.getIndex(argument);
+    parameters[index].largestFactor = rowCounts->getLargestFactor(argument);
+    addGroups(argument, index);
   }
+  for (GroupsOp groups : function.getFunctionBody().getOps<GroupsOp>())
+    addGroups(groups, std::nullopt);
   signature.numArguments = parameters.size();
   for (OpOperand &result : function.front().getTerminator()->getOpOperands()) {
     std::string name = getResultName(function, result.getOperandNumber());
@@ -159,13 +170,24 @@ static Error checkSizes(const Signature &signature,
     const Parameter &source = signature.parameters[*parameter.rowsOf];
     int64_t given = tensors[*parameter.rowsOf].sizes[0];
     int64_t fewest = source.getFirstExtent(0);
-    int64_t most = source.getFirstExtent(moefuse::kMaxRows);
+    int64_t most =
+        source.getFirstExtent(moefuse::kMaxRows / source.largestFactor);
     if (given < fewest || given > most)
-      return invalidArgument("'{0}' must have {1} to {2} rows, but has {3}",
-                             source.name, fewest, most, given);
+      return invalidArgument("'{0}' must have {1} to {2} rows{3}, but has {4}",
+                             source.name, fewest, most,
+                             source.largestFactor == 1
+                                 ? ""
+                                 : ", since routing makes " +
+                                       std::to_string(source.largestFactor) +
+                                       " of each",
+                             given);
     int64_t rows = signature.getRows(tensors, parameter);
     wanted[0] = parameter.getFirstExtent(rows);
-    if (sizes[0] != wanted[0])
+    if (sizes[0] != wanted[0] && parameter.extent.factor != 1)
+      reason =
+          llvm::formatv(", for {0} rows from each of the {1} tokens of '{2}'",
+                        parameter.extent.factor, rows, source.name);
+    else if (sizes[0] != wanted[0])
       reason = wanted[0] == given
                    ? ", with as many rows as '" + source.name + "'"
                    : llvm::formatv(", for a row count of {0} from '{1}'", rows,
@@ -220,7 +242,8 @@ static Error checkAddresses(const Parameter &parameter,
 static bool mustBeContiguous(const Parameter &parameter, bool isResult) {
   if (parameter.part == Part::Data)
     return parameter.format->layout == moefuse::Layout::TokenMajor;
-  return parameter.isGroups || (parameter.part == Part::Scale && isResult);
+  return parameter.isGroups || parameter.isRouting ||
+         (parameter.part == Part::Scale && isResult);
 }
 
 static Error checkMemory(const Parameter &parameter,
@@ -286,33 +309,29 @@ static Error checkDistinct(const Signature &signature,
   return Error::success();
 }
 
+int64_t Signature::getRows(const moefuse_rt_tensor *tensors,
+                           const Groups &groups) const {
+  return groups.multiple *
+         (groups.rowsOf ? getRows(tensors, *groups.rowsOf) : 1);
+}
+
+/// A constant row count was checked when the function was compiled.
+Error Signature::checkMaskedRows(const moefuse_rt_tensor *tensors) const {
+  for (const Groups &groups : checkedGroups)
+    if (groups.isMasked && groups.rowsOf &&
+        getRows(tensors, groups) % groups.count != 0)
+      return invalidArgument("the row count must be a multiple of the {0} "
+                             "masked groups, but '{1}' makes it {2}",
+                             groups.count, parameters[*groups.rowsOf].name,
+                             getRows(tensors, groups));
+  return Error::success();
+}
+
 Error Signature::checkArgumentSizes(const moefuse_rt_tensor *tensors) const {
   for (size_t index = 0; index < numArguments; ++index)
     if (Error error = checkSizes(*this, tensors, index))
       return error;
-  return Error::success();
-}
-
-Error Signature::checkGroupTables(const moefuse_rt_tensor *tensors) const {
-  for (const GroupTable &table : groupTables) {
-    const moefuse_rt_tensor &tensor = tensors[table.argument];
-    StringRef name = parameters[table.argument].name;
-    int64_t end = 0;
-    for (int64_t entry = 0; entry < tensor.sizes[0]; ++entry) {
-      const int32_t *span = static_cast<int32_t *>(tensor.data) + 2 * entry;
-      if (span[0] != end || span[1] < 0)
-        return invalidArgument(
-            "entry {0} of '{1}' must start at row {2} and have no negative "
-            "length, but starts at {3} and has length {4}",
-            entry, name, end, span[0], span[1]);
-      end += span[1];
-    }
-    int64_t rows = table.rows ? *table.rows : getRows(tensors, table.rowsOf);
-    if (end != rows)
-      return invalidArgument("'{0}' must cover {1} rows, but covers {2}", name,
-                             rows, end);
-  }
-  return Error::success();
+  return checkMaskedRows(tensors);
 }
 
 Error Signature::checkCall(const moefuse_rt_tensor *tensors) const {
@@ -326,5 +345,87 @@ Error Signature::checkCall(const moefuse_rt_tensor *tensors) const {
   for (size_t index = numArguments; index < parameters.size(); ++index)
     if (Error error = checkDistinct(*this, tensors, index))
       return error;
+  return checkMaskedRows(tensors);
+}
+
+//===----------------------------------------------------------------------===//
+// Checking tables
+//===----------------------------------------------------------------------===//
+
+static Error checkGroups(StringRef name, const int32_t *spans, int64_t count,
+                         int64_t rows) {
+  int64_t end = 0;
+  for (int64_t entry = 0; entry <= count; ++entry) {
+    const int32_t *span = spans + 2 * entry;
+    if (span[0] != end || span[1] < 0)
+      return invalidArgument(
+          "entry {0} of '{1}' must start at row {2} and have no negative "
+          "length, but starts at {3} and has length {4}",
+          entry, name, end, span[0], span[1]);
+    end += span[1];
+  }
+  if (end != rows)
+    return invalidArgument("'{0}' must cover {1} rows, but covers {2}", name,
+                           rows, end);
+  return Error::success();
+}
+
+static Error checkMaskedGroups(StringRef name, const int32_t *spans,
+                               int64_t count, int64_t rows) {
+  int64_t maxRows = rows / count;
+  for (int64_t entry = 0; entry <= count; ++entry) {
+    const int32_t *span = spans + 2 * entry;
+    int64_t longest = entry < count ? maxRows : 0;
+    if (span[0] != entry * maxRows || span[1] < 0 || span[1] > longest)
+      return invalidArgument(
+          "entry {0} of '{1}' must start at row {2} and have a length of 0 to "
+          "{3}, but starts at {4} and has length {5}",
+          entry, name, entry * maxRows, longest, span[0], span[1]);
+  }
+  return Error::success();
+}
+
+/// Rows and slots must name each other, and the dead rows come last.
+static Error checkRouting(StringRef name, const int32_t *table, int64_t rows) {
+  static constexpr StringLiteral kinds[] = {"row", "slot"};
+  for (int64_t entry = 0; entry < 2 * rows; ++entry) {
+    int64_t index = entry / 2, side = entry % 2, other = table[entry];
+    if (other == -1)
+      continue;
+    if (other < 0 || other >= rows)
+      return invalidArgument(
+          "{0} {1} of '{2}' must have a {3} from -1 to {4}, but has {5}",
+          kinds[side], index, name, kinds[1 - side], rows - 1, other);
+    if (int64_t back = table[2 * other + 1 - side]; back != index)
+      return invalidArgument(
+          "{0} {1} of '{2}' has {3} {4}, which must have {0} {1}, but has {5}",
+          kinds[side], index, name, kinds[1 - side], other, back);
+    if (side == 0 && index > 0 && table[entry - 2] == -1)
+      return invalidArgument("'{0}' must have its dead rows at the end, but "
+                             "row {1} is dead and row {2} is not",
+                             name, index - 1, index);
+  }
+  return Error::success();
+}
+
+Error Signature::checkTables(const moefuse_rt_tensor *tensors) const {
+  auto getTable = [&](size_t index) {
+    return static_cast<const int32_t *>(tensors[index].data);
+  };
+  for (const Groups &groups : checkedGroups) {
+    if (!groups.argument)
+      continue;
+    auto *check = groups.isMasked ? checkMaskedGroups : checkGroups;
+    if (Error error =
+            check(parameters[*groups.argument].name, getTable(*groups.argument),
+                  groups.count, getRows(tensors, groups)))
+      return error;
+  }
+  for (auto [index, argument] : llvm::enumerate(getArguments()))
+    if (argument.isRouting)
+      if (Error error =
+              checkRouting(argument.name, getTable(index),
+                           tensors[index].sizes[0] * (argument.shape[1] / 2)))
+        return error;
   return Error::success();
 }

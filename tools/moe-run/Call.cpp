@@ -101,7 +101,7 @@ Expected<Call> Call::create(const Function &function,
   if (!bytes)
     return bytes.takeError();
   // No one can check these once they are on the GPU.
-  if (Error error = signature.checkGroupTables(call.views.data()))
+  if (Error error = signature.checkTables(call.views.data()))
     return error;
   for (auto [argument, parameter, view] :
        llvm::zip_equal(arguments, signature.getArguments(), call.views))

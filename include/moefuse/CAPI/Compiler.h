@@ -59,9 +59,10 @@ MOEFUSE_EXPORT int32_t moefuse_program_build_kernels(moefuse_program *program);
 ///
 /// T is one moefuse_rt_tensor, {"name", "dtype", "shape"}, and indices count
 /// these. The shape is as stored. An extent is a number, or {"rows_of": i,
-/// "offset": o, "divisor": d} for (rows + o) / d, rounded down; o and d are
-/// left out if they are 0 and 1. The row count is the first size of argument i,
-/// less that argument's own offset. T may also have:
+/// "factor": f, "offset": o, "divisor": d} for (rows * f + o) / d, rounded
+/// down; f, o and d are left out if they are 1, 0 and 1. The row count is the
+/// first size of argument i, less that argument's own offset. That argument has
+/// no factor or divisor, and may come later. T may also have:
 ///
 ///   "part": "data" | "scale"  for the two tensors of a quantized value
 ///   "layout": "row_major" | "column_major" | "token_major"  for such data

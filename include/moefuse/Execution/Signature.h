@@ -4,6 +4,7 @@
 #define MOEFUSE_EXECUTION_SIGNATURE_H
 
 #include "mlir/Support/LLVM.h"
+#include "moefuse/Dialect/IR/RowExtent.h"
 #include "moefuse/Runtime/ABI.h"
 #include "moefuse/Runtime/KernelSpec.h"
 #include "llvm/ADT/ArrayRef.h"
@@ -49,11 +50,15 @@ struct Parameter {
   Part part = Part::Whole;
   /// That of the quantized value, for both of its parts.
   std::optional<moefuse::Format> format = {};
-  int64_t rowOffset = 0, rowDivisor = 1;
+  /// Whether this is the table of a !moe.routing value.
+  bool isRouting = false;
+  /// How the first extent follows from the row count of `rowsOf`.
+  RowExtent extent = {};
+  /// For an argument that gives a row count: the largest factor of any value
+  /// that follows from it, those within the function included.
+  int64_t largestFactor = 1;
 
-  int64_t getFirstExtent(int64_t rows) const {
-    return (rows + rowOffset) / rowDivisor;
-  }
+  int64_t getFirstExtent(int64_t rows) const { return extent.apply(rows); }
 };
 
 struct Signature {
@@ -72,7 +77,7 @@ struct Signature {
     return ArrayRef(parameters).drop_front(numArguments);
   }
 
-  /// The row count of a parameter that has `rowsOf`.
+  /// The row count that a parameter's `rowsOf` gives, before any factor.
   int64_t getRows(const moefuse_rt_tensor *tensors,
                   const Parameter &parameter) const {
     return getRows(tensors, *parameter.rowsOf);
@@ -87,22 +92,31 @@ struct Signature {
   /// place.
   llvm::Error checkCall(const moefuse_rt_tensor *tensors) const;
 
-  /// Checks what the !moe.groups arguments hold, which compiled code trusts.
-  /// They are in host memory and have passed the checks above.
-  llvm::Error checkGroupTables(const moefuse_rt_tensor *tensors) const;
+  /// Checks what the !moe.groups and !moe.routing arguments hold, which
+  /// compiled code trusts. They are in host memory and have passed the checks
+  /// above.
+  llvm::Error checkTables(const moefuse_rt_tensor *tensors) const;
 
 private:
   int64_t getRows(const moefuse_rt_tensor *tensors, unsigned rowsOf) const {
-    return tensors[rowsOf].sizes[0] - parameters[rowsOf].rowOffset;
+    return tensors[rowsOf].sizes[0] - parameters[rowsOf].extent.offset;
   }
 
-  /// A !moe.groups argument divides `rows` rows, or else those of `rowsOf`.
-  struct GroupTable {
-    unsigned argument;
-    std::optional<int64_t> rows;
-    unsigned rowsOf;
+  /// A groups value, which divides `multiple` times the rows of `rowsOf`, or
+  /// without that just `multiple` rows.
+  struct Groups {
+    int64_t count;
+    bool isMasked;
+    std::optional<unsigned> rowsOf;
+    int64_t multiple;
+    /// Its table, if it is an argument.
+    std::optional<unsigned> argument;
   };
-  std::vector<GroupTable> groupTables;
+  int64_t getRows(const moefuse_rt_tensor *tensors, const Groups &groups) const;
+  llvm::Error checkMaskedRows(const moefuse_rt_tensor *tensors) const;
+
+  /// Those that are arguments or masked.
+  std::vector<Groups> checkedGroups;
 };
 
 } // namespace mlir::moe

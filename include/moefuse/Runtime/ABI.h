@@ -29,7 +29,7 @@ extern "C" {
 /// Functions return one of these. moefuse_rt_last_error says more.
 enum {
   MOEFUSE_RT_OK = 0,
-  /// An argument is wrong, or bad group sizes were found.
+  /// An argument is wrong, or bad group sizes or expert ids were found.
   MOEFUSE_RT_INVALID_ARGUMENT = 1,
   /// The driver, NVRTC, cuDNN or a suitable device is missing.
   MOEFUSE_RT_UNAVAILABLE = 2,
@@ -41,7 +41,12 @@ enum {
 /// one is 1. Entries past the tensor's rank are ignored.
 ///
 /// A `!moe.groups<n>` value is a contiguous int32 tensor of shape [n + 1, 2]:
-/// the start and length of each group, then those of the dead rows.
+/// the start and length of each group, then those of the dead rows at the end.
+/// Masked group e starts at row e * (rows / n), and the last entry is rows, 0.
+///
+/// A `!moe.routing<k>` value is a contiguous int32 tensor [tokens, 2 * k]. As a
+/// vector, entry 2 * r is the slot of row r, and entry 2 * s + 1 is the row of
+/// slot s, or -1 if there is none.
 ///
 /// The `data` of a `#moe.per_expert` tensor points to a host array of sizes[0]
 /// addresses, one for each expert's matrix, and its strides[0] is ignored. The
@@ -75,8 +80,8 @@ MOEFUSE_EXPORT int32_t moefuse_rt_abi_version(void);
 MOEFUSE_EXPORT const char *moefuse_rt_last_error(void);
 
 /// Returns MOEFUSE_RT_INVALID_ARGUMENT, once, if a kernel that has finished
-/// found bad group sizes. Does not synchronize. Every call that computes groups
-/// on a GPU begins with this check.
+/// found bad group sizes or expert ids. Does not synchronize. Every call that
+/// computes groups on a GPU begins with this check.
 MOEFUSE_EXPORT int32_t moefuse_rt_check_deferred(void);
 
 /*===-- Called by compiled code -------------------------------------------===*/
@@ -105,6 +110,18 @@ MOEFUSE_EXPORT int32_t moefuse_rt_launch(moefuse_rt_kernel *kernel,
 MOEFUSE_EXPORT int32_t moefuse_rt_host_groups(const int64_t *source,
                                               int64_t count, int32_t are_ends,
                                               int64_t rows, int32_t *spans);
+
+/// Likewise for masked groups, from the number of live rows in each.
+MOEFUSE_EXPORT int32_t moefuse_rt_host_masked_groups(const int64_t *source,
+                                                     int64_t count,
+                                                     int64_t rows,
+                                                     int32_t *spans);
+
+/// Fills `count` groups and a routing from contiguous ids [tokens, top_k] in
+/// host memory. On a bad id it leaves every row dead and fails.
+MOEFUSE_EXPORT int32_t moefuse_rt_host_route(const int64_t *ids, int64_t tokens,
+                                             int64_t top_k, int64_t count,
+                                             int32_t *spans, int32_t *routing);
 
 #ifdef __cplusplus
 }

@@ -7,9 +7,12 @@ using namespace mlir;
 using namespace mlir::moe;
 
 RankedTensorType moe::getStorageType(Type type) {
+  Type i32 = IntegerType::get(type.getContext(), 32);
   if (auto groups = dyn_cast<GroupsType>(type))
-    return RankedTensorType::get({groups.getCount() + 1, 2},
-                                 IntegerType::get(type.getContext(), 32));
+    return RankedTensorType::get({groups.getCount() + 1, 2}, i32);
+  if (auto routing = dyn_cast<RoutingType>(type))
+    return RankedTensorType::get({ShapedType::kDynamic, 2 * routing.getTopK()},
+                                 i32);
   return cast<RankedTensorType>(type);
 }
 

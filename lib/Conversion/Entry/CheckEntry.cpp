@@ -38,12 +38,12 @@ static LogicalResult checkName(FunctionOpInterface function) {
 
 /// What `type` would have to be to cross the C interface, if it cannot.
 static std::optional<std::string> findUnmetRequirement(Type type) {
-  if (isa<GroupsType, QuantizedType>(type))
+  if (isa<GroupsType, RoutingType, QuantizedType>(type))
     return std::nullopt;
   auto tensor = dyn_cast<RankedTensorType>(type);
   if (!tensor || (tensor.getEncoding() && !isPerExpert(tensor)))
     return "a ranked tensor with no encoding but #moe.per_expert, a "
-           "!moe.quantized or a !moe.groups";
+           "!moe.quantized, a !moe.groups or a !moe.routing";
   if (isPerExpert(tensor) &&
       (tensor.getRank() != 3 || !tensor.hasStaticShape() ||
        tensor.getNumElements() == 0))
@@ -81,8 +81,9 @@ static LogicalResult checkBody(FunctionOpInterface function) {
            << function.getName() << " to have one block, but got "
            << body.getBlocks().size();
   for (Operation &op : body.front())
-    if (!isa<GroupsOp, GroupedLinearOp, GroupedWgradOp, ActivationOp,
-             QuantizeOp, DequantizeOp, RelayoutOp, FusedOp>(op) &&
+    if (!isa<GroupsOp, RouteOp, GatherOp, CombineOp, GroupedLinearOp,
+             GroupedWgradOp, ActivationOp, QuantizeOp, DequantizeOp, RelayoutOp,
+             FusedOp>(op) &&
         !op.hasTrait<OpTrait::ReturnLike>())
       return op.emitOpError("cannot be compiled: expected only moe ops in @")
              << function.getName() << " once its calls are inlined";
@@ -93,6 +94,17 @@ static LogicalResult checkBody(FunctionOpInterface function) {
              << " to come from a moe.grouped_wgrad, since it is "
                 "#moe.per_expert, but got an argument";
   return success();
+}
+
+static LogicalResult checkMaskedRows(Value value, const RowCounts &counts) {
+  auto type = dyn_cast<GroupsType>(value.getType());
+  std::optional<RowCount> rows = counts.lookup(value);
+  if (!type || !type.isMasked() || !rows ||
+      rows->constant.value_or(0) % type.getCount() == 0)
+    return success();
+  return emitError(value.getLoc(),
+                   "expected the row count to be a multiple of the ")
+         << type.getCount() << " masked groups, but got " << *rows->constant;
 }
 
 FailureOr<RowCounts> moe::checkEntry(FunctionOpInterface function) {
@@ -106,11 +118,17 @@ FailureOr<RowCounts> moe::checkEntry(FunctionOpInterface function) {
     return failure();
 
   // Every other op takes its rows from a tensor, and so from an argument.
-  for (GroupsOp groups : function.getFunctionBody().getOps<GroupsOp>())
+  for (GroupsOp groups : function.getFunctionBody().getOps<GroupsOp>()) {
     if (!counts->lookup(groups))
       return groups.emitOpError("divides rows whose count no argument of @")
              << function.getName()
              << " determines; use the groups with a tensor";
+    if (failed(checkMaskedRows(groups, *counts)))
+      return failure();
+  }
+  for (BlockArgument argument : function.getArguments())
+    if (failed(checkMaskedRows(argument, *counts)))
+      return failure();
   return counts;
 }
 

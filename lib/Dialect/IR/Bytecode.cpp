@@ -18,8 +18,10 @@ namespace {
 struct MoEVersion : DialectVersion {
   /// Added `dgrad` and the activation's mask.
   static constexpr uint64_t quantization = 2;
+  /// Added routing and masked groups.
+  static constexpr uint64_t routing = 3;
   /// Raise this when stored IR changes meaning or form.
-  static constexpr uint64_t current = quantization;
+  static constexpr uint64_t current = routing;
 
   uint64_t number = 0;
 };

@@ -9,6 +9,7 @@ moefuse_library(MoEFuseIR
   NamedActivations.cpp
   QuantizationOps.cpp
   QuantizedType.cpp
+  RoutingOps.cpp
   RuntimeFormat.cpp
   ScalarOps.cpp
   Shapes.cpp

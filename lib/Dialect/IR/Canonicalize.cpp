@@ -32,6 +32,28 @@ static LogicalResult adoptGroupsOfUsers(OpType op, PatternRewriter &rewriter) {
 }
 
 //===----------------------------------------------------------------------===//
+// GatherOp
+//===----------------------------------------------------------------------===//
+
+/// gather (combine %s) → %s, per slot. The trip clears the dead rows, so the
+/// users must ignore them.
+static LogicalResult cancelSlotTrip(GatherOp op, PatternRewriter &rewriter) {
+  auto combine = op.getInput().getDefiningOp<CombineOp>();
+  Value groups = getGroupsOfRouting(op.getRouting());
+  if (!combine || !combine.isPerSlot() || !op.isPerSlot() ||
+      combine.getRouting() != op.getRouting() || !groups ||
+      getGroupsOfUsers(op) != groups)
+    return failure();
+  rewriter.replaceOp(op, combine.getInput());
+  return success();
+}
+
+void GatherOp::getCanonicalizationPatterns(RewritePatternSet &patterns,
+                                           MLIRContext *) {
+  patterns.add(cancelSlotTrip);
+}
+
+//===----------------------------------------------------------------------===//
 // ActivationOp
 //===----------------------------------------------------------------------===//
 

@@ -87,9 +87,32 @@ LogicalResult MoEDialect::verifyOperationAttribute(Operation *op,
 }
 
 LogicalResult GroupsType::verify(function_ref<InFlightDiagnostic()> emitError,
-                                 int64_t count) {
+                                 int64_t count, bool /*masked*/) {
   if (count < 1)
     return emitError() << "expected at least 1 group, but got " << count;
+  return success();
+}
+
+Type GroupsType::parse(AsmParser &parser) {
+  SMLoc loc = parser.getCurrentLocation();
+  int64_t count = 0;
+  if (parser.parseLess() || parser.parseInteger(count))
+    return {};
+  bool masked = succeeded(parser.parseOptionalComma());
+  if ((masked && parser.parseKeyword("masked")) || parser.parseGreater())
+    return {};
+  return parser.getChecked<GroupsType>(loc, parser.getContext(), count, masked);
+}
+
+void GroupsType::print(AsmPrinter &printer) const {
+  printer << '<' << getCount() << (isMasked() ? ", masked>" : ">");
+}
+
+LogicalResult RoutingType::verify(function_ref<InFlightDiagnostic()> emitError,
+                                  int64_t topK) {
+  if (topK < 1 || topK > (1 << 30))
+    return emitError()
+           << "expected from 1 to 2^30 slots for each token, but got " << topK;
   return success();
 }
 

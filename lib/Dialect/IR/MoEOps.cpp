@@ -19,7 +19,32 @@ Value moe::getGroupsOfUse(OpOperand &use) {
             DequantizeOp, RelayoutOp>([&](auto op) {
         return op.isPerRow(use) ? Value(op.getGroups()) : Value();
       })
+      .Case([&](CombineOp op) {
+        return &use == &op.getInputMutable()
+                   ? getGroupsOfRouting(op.getRouting())
+                   : Value();
+      })
       .Default(Value());
+}
+
+Value moe::getGroupsWithUnwrittenRows(Value value) {
+  auto result = dyn_cast<OpResult>(getYielded(value));
+  if (!result)
+    return {};
+  Value groups =
+      llvm::TypeSwitch<Operation *, Value>(result.getOwner())
+          .Case<GroupedLinearOp, QuantizeOp, DequantizeOp, RelayoutOp>(
+              [](auto op) { return op.getGroups(); })
+          .Case([&](ActivationOp op) {
+            return op.getResultRole(result.getResultNumber()) == Role::Group
+                       ? Value()
+                       : Value(op.getGroups());
+          })
+          .Default(Value());
+  // Panels hold no dead rows.
+  auto quantized = dyn_cast<QuantizedType>(value.getType());
+  bool hasPanels = quantized && quantized.isTokenMajor();
+  return areMasked(groups) && !hasPanels ? groups : Value();
 }
 
 Value moe::getYielded(Value value) {
@@ -65,6 +90,20 @@ static ParseResult parseOperandType(AsmParser &parser, ShapedType &shaped) {
   return success();
 }
 
+/// Parses `by %groups` or `by masked %groups`.
+static ParseResult parseBy(OpAsmParser &parser,
+                           OpAsmParser::UnresolvedOperand &groups,
+                           bool &masked) {
+  if (parser.parseKeyword("by"))
+    return failure();
+  masked = succeeded(parser.parseOptionalKeyword("masked"));
+  return parser.parseOperand(groups);
+}
+
+static void printBy(OpAsmPrinter &printer, Value groups) {
+  printer << (areMasked(groups) ? " by masked " : " by ") << groups;
+}
+
 //===----------------------------------------------------------------------===//
 // GroupsOp
 //===----------------------------------------------------------------------===//
@@ -75,7 +114,8 @@ ParseResult GroupsOp::parse(OpAsmParser &parser, OperationState &result) {
   (void)parser.parseOptionalKeyword(&keyword);
   std::optional<GroupsEncoding> encoding = symbolizeGroupsEncoding(keyword);
   if (!encoding)
-    return parser.emitError(encodingLoc, "expected 'sizes' or 'ends'");
+    return parser.emitError(encodingLoc,
+                            "expected 'sizes', 'ends' or 'counts'");
   result.getOrAddProperties<Properties>().encoding =
       GroupsEncodingAttr::get(parser.getContext(), *encoding);
 
@@ -91,7 +131,8 @@ ParseResult GroupsOp::parse(OpAsmParser &parser, OperationState &result) {
     return parser.emitError(typeLoc, "expects 'source' to be [count] with a "
                                      "positive, static count, but got ")
            << type;
-  result.addTypes(GroupsType::get(parser.getContext(), type.getDimSize(0)));
+  result.addTypes(GroupsType::get(parser.getContext(), type.getDimSize(0),
+                                  encoding == GroupsEncoding::Counts));
   return success();
 }
 
@@ -103,6 +144,12 @@ void GroupsOp::print(OpAsmPrinter &printer) {
 }
 
 LogicalResult GroupsOp::verify() {
+  bool hasCounts = getEncoding() == GroupsEncoding::Counts;
+  if (getType().isMasked() != hasCounts)
+    return emitOpError("expects groups from ")
+           << stringifyGroupsEncoding(getEncoding())
+           << (hasCounts ? " to be" : " not to be") << " masked, but got "
+           << getType();
   return verifyShape(*this, "'source'", getSource(), "[count]",
                      getType().getCount());
 }
@@ -121,8 +168,8 @@ ParseResult GroupedLinearOp::parse(OpAsmParser &parser,
     return failure();
   if (succeeded(parser.parseOptionalKeyword("transposed")))
     properties.transposed = parser.getBuilder().getUnitAttr();
-  if (parser.parseOperand(weight) || parser.parseKeyword("by") ||
-      parser.parseOperand(groups))
+  bool masked = false;
+  if (parser.parseOperand(weight) || parseBy(parser, groups, masked))
     return failure();
 
   bool hasBias = succeeded(parser.parseOptionalKeyword("bias"));
@@ -154,7 +201,7 @@ ParseResult GroupedLinearOp::parse(OpAsmParser &parser,
                                        "but got ")
            << weightType;
   int64_t experts = weightType.getDimSize(0);
-  Type groupsType = GroupsType::get(parser.getContext(), experts);
+  Type groupsType = GroupsType::get(parser.getContext(), experts, masked);
   Type biasType = RankedTensorType::get(
       {experts, weightType.getDimSize(properties.transposed ? 2 : 1)},
       resultType.getElementType());
@@ -168,8 +215,8 @@ ParseResult GroupedLinearOp::parse(OpAsmParser &parser,
 
 void GroupedLinearOp::print(OpAsmPrinter &printer) {
   printer << (getDgrad() ? " dgrad " : " ") << getInput() << ", "
-          << (getTransposed() ? "transposed " : "") << getWeight() << " by "
-          << getGroups();
+          << (getTransposed() ? "transposed " : "") << getWeight();
+  printBy(printer, getGroups());
   if (getBias())
     printer << " bias " << getBias();
   if (getBiasScale())
@@ -237,9 +284,9 @@ ParseResult GroupedWgradOp::parse(OpAsmParser &parser, OperationState &result) {
     result.getOrAddProperties<Properties>().transposed =
         parser.getBuilder().getUnitAttr();
   OpAsmParser::UnresolvedOperand gradient, input, groups, addend;
+  bool masked = false;
   if (parser.parseOperand(gradient) || parser.parseComma() ||
-      parser.parseOperand(input) || parser.parseKeyword("by") ||
-      parser.parseOperand(groups))
+      parser.parseOperand(input) || parseBy(parser, groups, masked))
     return failure();
   bool hasAddend = succeeded(parser.parseOptionalKeyword("into"));
   if (hasAddend && parser.parseOperand(addend))
@@ -262,7 +309,7 @@ ParseResult GroupedWgradOp::parse(OpAsmParser &parser, OperationState &result) {
                                        "but got ")
            << resultType;
   Type groupsType =
-      GroupsType::get(parser.getContext(), resultType.getDimSize(0));
+      GroupsType::get(parser.getContext(), resultType.getDimSize(0), masked);
   return failure(
       parser.resolveOperand(gradient, gradientType, result.operands) ||
       parser.resolveOperand(input, inputType, result.operands) ||
@@ -273,7 +320,8 @@ ParseResult GroupedWgradOp::parse(OpAsmParser &parser, OperationState &result) {
 
 void GroupedWgradOp::print(OpAsmPrinter &printer) {
   printer << (getTransposed() ? " transposed " : " ") << getGradient() << ", "
-          << getInput() << " by " << getGroups();
+          << getInput();
+  printBy(printer, getGroups());
   if (getAddend())
     printer << " into " << getAddend();
   printer.printOptionalAttrDict((*this)->getAttrs(), {getTransposedAttrName()});
@@ -349,10 +397,11 @@ LogicalResult FusedOp::verify() {
     return emitOpError("expects its region to end in moe.yield");
   for (Operation &op : body.without_terminator())
     if (!isa<GroupedLinearOp, GroupedWgradOp, ActivationOp, QuantizeOp,
-             DequantizeOp, RelayoutOp>(op))
+             DequantizeOp, RelayoutOp, RouteOp, GatherOp>(op))
       return emitOpError("expects only moe.grouped_linear, moe.grouped_wgrad, "
-                         "moe.activation, moe.quantize, moe.dequantize and "
-                         "moe.relayout in its region, but got ")
+                         "moe.activation, moe.quantize, moe.dequantize, "
+                         "moe.relayout, moe.route and moe.gather in its "
+                         "region, but got ")
              << op.getName();
   if (getNumResults() == 0)
     return emitOpError("expects at least one result");

@@ -26,3 +26,20 @@ void moe::printGroups(OpAsmPrinter &printer, Operation *, Value groups,
                       Type type) {
   printer << groups << " : " << type;
 }
+
+ParseResult moe::parseRouting(OpAsmParser &parser,
+                              OpAsmParser::UnresolvedOperand &routing,
+                              Type &type) {
+  if (parser.parseOperand(routing) || parser.parseColonType(type))
+    return failure();
+  if (!isa<RoutingType>(type))
+    return parser.emitError(routing.location,
+                            "expects the type of its routing, as in 'by ")
+           << routing.name << " : !moe.routing<8>'";
+  return success();
+}
+
+void moe::printRouting(OpAsmPrinter &printer, Operation *, Value routing,
+                       Type type) {
+  printer << routing << " : " << type;
+}

@@ -26,6 +26,12 @@ ParseResult parseGroups(OpAsmParser &parser,
                         Type &type);
 void printGroups(OpAsmPrinter &printer, Operation *op, Value groups, Type type);
 
+/// `%routing : !moe.routing<k>`.
+ParseResult parseRouting(OpAsmParser &parser,
+                         OpAsmParser::UnresolvedOperand &routing, Type &type);
+void printRouting(OpAsmPrinter &printer, Operation *op, Value routing,
+                  Type type);
+
 /// A format within a type or a recipe: a name, `<fields>`, or a whole attribute
 /// such as an alias.
 ParseResult parseNestedFormat(AsmParser &parser, FormatAttr &format);

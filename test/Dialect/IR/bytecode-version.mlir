@@ -1,14 +1,14 @@
 // RUN: moe-opt %S/Inputs/version-1.mlirbc | FileCheck %s
 // RUN: moe-opt %s --emit-bytecode -o %t.mlirbc
 // RUN: moe-opt %t.mlirbc | FileCheck %s
-// RUN: %python %S/Inputs/set_version.py 3 < %t.mlirbc | not moe-opt 2>&1 \
+// RUN: %python %S/Inputs/set_version.py 4 < %t.mlirbc | not moe-opt 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=NEWER
 
 // Inputs/version-1.mlirbc is this function, written by a build of that version.
 
 // CHECK: moe.grouped_linear %arg0, transposed %arg1 by %arg3 bias %arg2 :
 // CHECK: moe.activation (pair %0) by %arg3 : !moe.groups<2> interleave 2 :
-// NEWER: error: this bytecode holds version 3 of the moe dialect, but this build reads versions up to 2
+// NEWER: error: this bytecode holds version 4 of the moe dialect, but this build reads versions up to 3
 func.func @window(%x: tensor<?x8xf32>, %w: tensor<2x8x8xf32>, %b: tensor<2x8xf32>, %g: !moe.groups<2>)
     -> tensor<?x4xf32> {
   %h = moe.grouped_linear %x, transposed %w by %g bias %b

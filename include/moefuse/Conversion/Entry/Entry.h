@@ -24,16 +24,17 @@ FailureOr<SmallVector<func::FuncOp>> keepEntries(ModuleOp module);
 /// success:
 ///   - its name makes two C symbols that collide with no others;
 ///   - it is one block of moe ops and a func.return;
-///   - its arguments and results are groups, quantized values, or tensors of
-///     bf16, f16, f32, i32 or i64 that fit a moefuse_rt_tensor and are static
-///     but for their rows;
+///   - its arguments and results are groups, routings, quantized values, or
+///     tensors of bf16, f16, f32, i32 or i64 that fit a moefuse_rt_tensor and
+///     are static but for their rows;
 ///   - a wgrad computes each of its results that is per expert;
-///   - the returned counts know every tensor, every quantized value and every
-///     moe.groups result.
+///   - the returned counts know every tensor, every quantized value, every
+///     routing and all groups that an op makes;
+///   - a constant row count suits the masked groups that divide it.
 FailureOr<RowCounts> checkEntry(FunctionOpInterface function);
 
 /// The tensor that a caller passes for an argument or a result of this type,
-/// which is not quantized.
+/// which is not quantized. That of a routing has a dynamic number of tokens.
 RankedTensorType getStorageType(Type type);
 
 /// The tensors for any type: one, or a quantized value's codes and scales.

@@ -61,6 +61,19 @@ bool isStaticScale(OpOperand &use);
 /// The groups whose dead rows this use ignores, or null.
 Value getGroupsOfUse(OpOperand &use);
 
+/// Whether `groups`, which may be null, are masked.
+inline bool areMasked(Value groups) {
+  return groups && cast<GroupsType>(groups.getType()).isMasked();
+}
+
+/// The groups that the same moe.route made, if they are known where `routing`
+/// is. Otherwise null.
+Value getGroupsOfRouting(Value routing);
+
+/// The masked groups whose dead rows the op that makes `value` leaves
+/// unwritten, or null. Looks inside moe.fused.
+Value getGroupsWithUnwrittenRows(Value value);
+
 /// What a result of a moe.fused is inside it. Any other value is itself.
 Value getYielded(Value value);
 

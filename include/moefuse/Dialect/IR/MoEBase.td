@@ -15,16 +15,19 @@ def MoE_Dialect : Dialect {
   let description = [{
     Rows are sorted by expert, and a `!moe.groups` value says which rows belong
     to which. The row count is the only dimension that may be dynamic, and all
-    tensors used with one groups value have the same row count. Rows past the
-    last group are *dead*: they may hold anything, they affect nothing, and
-    results are zero there.
+    tensors used with one groups value have the same row count. Rows in no group
+    are *dead*: they may hold anything, they affect nothing, and results are
+    zero there, unless the groups are [masked](#groupstype).
+
+    A model's tokens are not sorted. `moe.route` sorts them by expert,
+    `moe.gather` turns them into rows, and `moe.combine` sums rows into tokens.
 
     Tensors hold bf16, f16 or f32, have no encoding but `#moe.per_expert`, and
     have positive extents apart from the row count. The tensors of one op spell
     their row count alike: all `?`, or all the same number.
 
-    A public function takes and returns tensors, quantized values and groups
-    values. Its name is letters, digits and underscores, since `@f` becomes the
+    A public function takes and returns tensors, quantized values, groups and
+    routings. Its name is letters, digits and underscores, since `@f` becomes the
     C symbol `moefuse_f`. Calls to private functions are inlined. The function
     attribute `moe.recipe = #moe.recipe<...>` asks for the operands of its
     linears and wgrads to be [quantized](quantization.md).
@@ -40,7 +43,7 @@ def MoE_Dialect : Dialect {
     | `moe.grad_accumulate` | a weight | Its gradient is added to a tensor that the caller gives. |
     | `moe.grad_delayed` | a weight or a bias | A function of its own computes its gradient. |
 
-    Bytecode carries the dialect's version, which is 2. A build reads earlier
+    Bytecode carries the dialect's version, which is 3. A build reads earlier
     versions and refuses newer ones.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect",
@@ -69,17 +72,61 @@ def MoE_GroupsType : TypeDef<MoE_Dialect, "Groups"> {
   let mnemonic = "groups";
   let summary = "A start and a length for each group of rows";
   let description = [{
-    `!moe.groups<8>` divides rows into 8 groups. The count is at least 1.
+    `!moe.groups<8>` divides rows into 8 groups, which lie back to back from row
+    0. The count is at least 1.
+
+    `!moe.groups<8, masked>` is the layout `[experts, max_rows, columns]` of
+    serving engines, with its first two axes as one. Group `e` starts at row
+    `e * max_rows`, where `max_rows = rows / count`. A row count that the count
+    does not divide is an error at the call.
+
+    An op with masked groups never writes a dead row of a result, nor its codes or
+    its own scales. So wherever this page says that dead rows are zero, they keep
+    what the caller's buffer held, and hold anything in a value that is not
+    returned.
+
+    A public function passes groups as a contiguous `tensor<(count + 1)x2xi32>`:
+    the start and length of each group, and then those of the dead rows at the
+    end, which are `rows` and 0 if the groups are masked.
   }];
-  let parameters = (ins "int64_t":$count);
-  let assemblyFormat = "`<` $count `>`";
+  let parameters = (ins
+    TypeParameter<"int64_t", "the number of groups">:$count,
+    TypeParameter<"bool", "whether each starts at a fixed row">:$masked);
+  let builders = [
+    TypeBuilder<(ins "int64_t":$count), [{
+      return $_get($_ctxt, count, /*masked=*/false);
+    }]>
+  ];
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    bool isMasked() const { return getMasked(); }
+  }];
+}
+
+def MoE_RoutingType : TypeDef<MoE_Dialect, "Routing"> {
+  let mnemonic = "routing";
+  let summary = "Which row holds which token";
+  let description = [{
+    Under `!moe.routing<k>` each token has `k` *slots*, numbered `token * k + j`,
+    and there are `tokens * k` rows. A live row holds one slot. A slot whose
+    expert lives elsewhere has no row, and leaves one dead row at the end. `k` is
+    from 1 to 2³⁰.
+
+    A public function passes a routing as a contiguous i32 tensor of shape
+    `[tokens, 2 * k]`. Read as a vector, entry `2 * r` is the slot of row `r`, and
+    entry `2 * s + 1` is the row of slot `s`. Where there is none, it is -1.
+  }];
+  let parameters = (ins TypeParameter<"int64_t", "`k`">:$top_k);
+  let assemblyFormat = "`<` $top_k `>`";
   let genVerifyDecl = 1;
 }
 
 def MoE_GroupsEncoding : I32Enum<"GroupsEncoding",
     "How a tensor describes the groups", [
   I32EnumCase<"Sizes", 0, "sizes">,
-  I32EnumCase<"Ends", 1, "ends">
+  I32EnumCase<"Ends", 1, "ends">,
+  I32EnumCase<"Counts", 2, "counts">
 ]> {
   let cppNamespace = MoE_Dialect.cppNamespace;
 }

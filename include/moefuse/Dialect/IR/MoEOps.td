@@ -20,27 +20,143 @@ def MoE_FloatOrQuantized
                 "::mlir::ShapedType">;
 
 def MoE_GroupsOp : MoE_Op<"groups", [Pure]> {
-  let summary = "Turns group sizes or cumulative ends into a groups value";
+  let summary = "Turns sizes, cumulative ends or counts into a groups value";
   let description = [{
-    Groups lie back to back from row 0 and may have any size, zero included.
-    Two ops share a grouping when they share this value.
+    Groups may have any size, zero included. Those from `sizes` or `ends` lie back
+    to back, and those from `counts` are [masked](#groupstype). Two ops share a
+    grouping when they share this value.
 
-    A negative size, or sizes that sum past the rows, is a run-time error. Every
-    group then counts as empty, so that nothing is accessed out of bounds.
+    A negative size, sizes that sum past the rows, or a count above `max_rows` is
+    a run-time error. Every group then counts as empty, so that nothing is
+    accessed out of bounds.
 
     ```mlir
     %groups = moe.groups sizes %sizes : tensor<4xi64>
     %same = moe.groups ends %ends : tensor<4xi32>
+    %masked = moe.groups counts %counts : tensor<4xi32>
     ```
 
     Constraints:
 
     - (C1) `source` is `[count]`, for a result of type `!moe.groups<count>`.
+    - (C2) The result is masked if, and only if, `source` holds `counts`.
   }];
   let arguments = (ins MoE_GroupsEncodingAttr:$encoding,
                        RankedTensorOf<[I32, I64]>:$source);
   let results = (outs MoE_GroupsType:$result);
   let hasCustomAssemblyFormat = 1;
+}
+
+def MoE_RouteOp : MoE_Op<"route", [Pure,
+    DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmResultNames"]>]> {
+  let summary = "Sorts the tokens' slots by expert";
+  let description = [{
+    `ids[t][j]` is the expert of slot `t * k + j`. The rows are the slots in the
+    order of their ids, and then of their numbers. Group `e` holds those of expert
+    `e`. A token may name an expert several times.
+
+    An id of -1, or of the number of groups, marks a slot that lives elsewhere.
+    Any other id that names no group is a run-time error, and counts as -1.
+
+    ```mlir
+    %groups, %routing = moe.route %ids
+        : tensor<?x8xi64> -> !moe.groups<128>, !moe.routing<8>
+    ```
+
+    Constraints:
+
+    - (C1) `ids` is `[tokens, k]`, for a `!moe.routing<k>`.
+    - (C2) The groups are not masked.
+  }];
+  let arguments = (ins RankedTensorOf<[I32, I64]>:$ids);
+  let results = (outs MoE_GroupsType:$groups, MoE_RoutingType:$routing);
+  let builders = [OpBuilder<(ins "::mlir::Value":$ids, "int64_t":$experts)>];
+  let assemblyFormat = [{
+    $ids attr-dict `:` type($ids)
+    `->` qualified(type($groups)) `,` qualified(type($routing))
+  }];
+}
+
+class MoE_RoutedOp<string mnemonic, Type valueType, string byRow>
+    : MoE_Op<mnemonic, [Pure]> {
+  let arguments = (ins valueType:$input, MoE_RoutingType:$routing);
+  let results = (outs valueType:$result);
+  let builders = [
+    OpBuilder<(ins "::mlir::Value":$input, "::mlir::Value":$routing,
+                   "bool":$perSlot)>
+  ];
+  let assemblyFormat = [{
+    $input `by` custom<Routing>($routing, type($routing)) attr-dict
+    `:` type($input) `->` type($result)
+  }];
+  let extraClassDeclaration = [{
+    int64_t getTopK() { return getRouting().getType().getTopK(); }
+
+    /// Whether this is the form between [tokens, k] and [rows].
+    bool isPerSlot() { return }] # byRow # [{().getType().getRank() == 1; }
+  }];
+}
+
+def MoE_GatherOp : MoE_RoutedOp<"gather", MoE_FloatOrQuantized, "getResult"> {
+  let summary = "Gives each row the values of its token, or of its slot";
+  let description = [{
+    For the row `r` that holds slot `t * k + j`:
+
+    ```
+    result[r] = input[t]       // a matrix
+    result[r] = input[t][j]    // per slot, if the result has rank 1
+    ```
+
+    Dead rows are zero. Nothing is rounded: a quantized matrix's codes move with
+    their rows, as do its scales if each row has its own. Scales of `all` rows are
+    copied.
+
+    ```mlir
+    %xs = moe.gather %x by %routing : !moe.routing<8>
+        : tensor<?x2048xbf16> -> tensor<?x2048xbf16>
+    %scale = moe.gather %weights by %routing : !moe.routing<8>
+        : tensor<?x8xf32> -> tensor<?xf32>
+    ```
+
+    Constraints:
+
+    - (C1) `input` is `[tokens, columns]`, or per slot `[tokens, k]`.
+    - (C2) The result is `[tokens * k, columns]`, or per slot `[tokens * k]`. Its
+      first extent is `?` if that of `input` is.
+    - (C3) Both have one element type, or are quantized in one format.
+    - (C4) Quantized values are row-major, and their blocks have 1 row or `all`.
+  }];
+  let hasCanonicalizer = 1;
+}
+
+def MoE_CombineOp : MoE_RoutedOp<"combine", MoE_FloatTensor, "getInput"> {
+  let summary = "Sums each token's rows, or returns each row to its slot";
+  let description = [{
+    With `row(t, j)` the row that holds slot `t * k + j`:
+
+    ```
+    result[t] = Σⱼ input[row(t, j)]    // a matrix
+    result[t][j] = input[row(t, j)]    // per slot, if the input has rank 1
+    ```
+
+    A slot that lives elsewhere counts as zero, and dead rows are never read. The
+    sum is formed in f32, from zero and in the order of `j`, and rounded once.
+    `moe.gather` and `moe.combine` are each other's derivatives.
+
+    ```mlir
+    %out = moe.combine %y by %routing : !moe.routing<8>
+        : tensor<?x2048xbf16> -> tensor<?x2048xbf16>
+    %dweights = moe.combine %dscale by %routing : !moe.routing<8>
+        : tensor<?xf32> -> tensor<?x8xf32>
+    ```
+
+    Constraints:
+
+    - (C1) The result is `[tokens, columns]`, or per slot `[tokens, k]`.
+    - (C2) `input` is `[tokens * k, columns]`, or per slot `[tokens * k]`. Its
+      first extent is `?` if that of the result is.
+    - (C3) Both have one element type.
+  }];
 }
 
 def MoE_GroupedLinearOp
@@ -61,7 +177,8 @@ def MoE_GroupedLinearOp
     order. If one is, it is first dequantized to the other's element type.
 
     `dgrad` before the operands says that `input` is a gradient. It changes no
-    value, but a recipe gives such an input its `gradient` format.
+    value, but a recipe gives such an input its `gradient` format. `masked`
+    before the groups says that their type is masked.
 
     ```mlir
     %h = moe.grouped_linear %x, %w1 by %groups bias %b1
@@ -72,6 +189,8 @@ def MoE_GroupedLinearOp
     %dx = moe.grouped_linear dgrad %dh, transposed %q by %groups
         : !moe.quantized<?x512, fp8_1x128>,
           !moe.quantized<4x512x256, fp8_128x128> -> tensor<?x256xbf16>
+    %m = moe.grouped_linear %x, %w1 by masked %counted
+        : tensor<?x256xbf16>, tensor<4x512x256xbf16> -> tensor<?x512xbf16>
     ```
 
     Constraints:
@@ -120,7 +239,8 @@ def MoE_GroupedWgradOp : MoE_Op<"grouped_wgrad", [Pure]> {
 
     `gradient` and `input` may be quantized, with the same meaning as in
     `moe.grouped_linear`. The op contracts the rows, so their scales must not
-    change from row to row, nor their blocks span groups.
+    change from row to row, nor their blocks span groups. Masked groups are
+    written `by masked %groups`, as there.
 
     ```mlir
     %dw = moe.grouped_wgrad %dy, %x by %groups
@@ -205,9 +325,10 @@ def MoE_ActivationOp : MoE_Op<"activation", [
         : (tensor<?x512xbf16>, tensor<?xf32>) -> tensor<?x256xbf16>
     ```
 
-    The *masked* form computes the rows whose id lies in an inclusive range. In
-    the other rows each result has the bits of its destination. They are not
-    touched if the caller passes one buffer as both that argument and the result.
+    The *masked* form, which has no groups, masked or not, computes the rows whose
+    id lies in an inclusive range. In the other rows each result has the bits of
+    its destination. They are not touched if the caller passes one buffer as both
+    that argument and the result.
     A `group` input is indexed by the id less the first of the range. The masked
     form fuses with nothing and has no derivative.
 
@@ -439,11 +560,13 @@ def MoE_FusedOp : MoE_Op<"fused", [RecursiveMemoryEffects,
     Constraints:
 
     - (C1) The region holds only `moe.grouped_linear`, `moe.grouped_wgrad`,
-      `moe.activation`, `moe.quantize`, `moe.dequantize` and `moe.relayout`.
+      `moe.activation`, `moe.quantize`, `moe.dequantize`, `moe.relayout`,
+      `moe.route` and `moe.gather`.
     - (C2) It yields the results' types, and there is at least one result.
   }];
   let arguments = (ins StrAttr:$backend);
-  let results = (outs Variadic<MoE_FloatOrQuantized>:$results);
+  let results = (outs Variadic<AnyTypeOf<[
+    MoE_FloatOrQuantized, MoE_GroupsType, MoE_RoutingType]>>:$results);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$backend `->` type($results) attr-dict-with-keyword $region";
   let hasCanonicalizer = 1;

@@ -7,15 +7,22 @@
 
 namespace mlir::moe {
 
-/// The extent (rows + offset) / divisor, rounded down.
+/// The extent (rows * factor + offset) / divisor, rounded down.
 struct RowExtent {
-  int64_t offset = 0, divisor = 1;
+  int64_t offset = 0, divisor = 1, factor = 1;
 
-  int64_t apply(int64_t rows) const { return (rows + offset) / divisor; }
+  int64_t apply(int64_t rows) const {
+    return (rows * factor + offset) / divisor;
+  }
+  /// The same extent, as it follows from a count `multiple` times smaller.
+  RowExtent scaledBy(int64_t multiple) const {
+    return {offset, divisor, factor * multiple};
+  }
   bool isIdentity() const { return *this == RowExtent(); }
 
   bool operator==(const RowExtent &other) const {
-    return offset == other.offset && divisor == other.divisor;
+    return offset == other.offset && divisor == other.divisor &&
+           factor == other.factor;
   }
   bool operator!=(const RowExtent &other) const { return !(*this == other); }
 };
