@@ -4,7 +4,7 @@ from . import _capi, activations, nn, ops
 from ._capi import check_errors
 from ._explain import Explanation, explain, precompile
 from ._formats import Format, Recipe
-from ._mlp import grouped_mlp
+from ._mlp import experts, grouped_mlp
 from ._operands import PerExpert
 from ._options import options
 from ._quantized import QuantizedPanels, QuantizedTensor, quantize, quantize_grouped
@@ -18,6 +18,7 @@ __all__ = [
     "Recipe",
     "activations",
     "check_errors",
+    "experts",
     "explain",
     "grouped_mlp",
     "nn",

@@ -10,7 +10,7 @@ from . import _autograd
 from ._destinations import Destinations, fill_buffers
 from ._explain import current_recorder
 from ._formulas import ActivationLike, identify
-from ._ir import DESTINATION, RESULT, Formula, Function
+from ._ir import DESTINATION, RESULT, SCALE, Formula, Function
 from ._operands import Facts, Operands, flatten, gather_facts
 from ._options import Flags, current_flags
 from ._plans import Plan, get_plan
@@ -39,9 +39,9 @@ def call(
     destinations: Destinations | None,
     flags: Flags = (),
 ) -> torch.Tensor:
-    """`row_operands` name the input, then those whose first extent follows its rows.
+    """`row_operands` name the input, then those that follow its rows.
 
-    `flags` beat the options.
+    In each, the rows are on the same axis: the input's last but one. `flags` beat the options.
     """
     if torch.compiler.is_compiling():
         if destinations is None:
@@ -72,7 +72,7 @@ def call_standalone(
         return _call_standalone_op(text, operands, buffers)
     first: Any = next(iter(operands.values()))
     row_operands = _STANDALONE_ROW_OPERANDS if first.dim() == 2 else ()
-    plan = _find_plan(build, operands, row_operands, (), settings, ())
+    plan = _find_plan(build, operands, row_operands, 0, (), settings, ())
     if forward_ad._current_level >= 0:
         _refuse_tangents(operands)
     if _count_dispatch_modes() or _is_jit_tracing():
@@ -81,7 +81,7 @@ def call_standalone(
     launcher = plan.load(device).forward
     if buffers is None:
         return cast(list[torch.Tensor], [*launcher.run(operands, device, {}).values()])
-    _check_rows(operands, row_operands, first.shape[0])
+    _check_rows(operands, ("expert_ids",), first.shape[0], 0)
     fill_buffers(launcher, operands, device, buffers, label)
     return buffers
 
@@ -129,13 +129,15 @@ def _call_op(text: str, operands: Operands) -> torch.Tensor:
     return results[0]
 
 
-def _check_rows(operands: Mapping[str, Any], names: Sequence[str], rows: int) -> None:
-    """Of the vectors. The launcher checks the scales of blocks, and buffers."""
+def _check_rows(operands: Mapping[str, Any], names: Sequence[str], rows: int, axis: int) -> None:
+    """The launcher checks the scales of blocks, and buffers."""
     for name in names:
-        if name in operands and operands[name].dim() == 1 and operands[name].shape[0] != rows:
-            raise ValueError(
-                f"{name} must have shape [rows={rows}], but has {list(operands[name].shape)}"
+        if name in operands and not name.endswith(SCALE) and operands[name].shape[axis] != rows:
+            shape = list(operands[name].shape)
+            wanted = ", ".join(
+                f"rows={rows}" if at == axis else str(n) for at, n in enumerate(shape)
             )
+            raise ValueError(f"{name} must have shape [{wanted}], but has {shape}")
 
 
 def _refuse_tangents(operands: Operands) -> None:
@@ -148,6 +150,7 @@ def _find_plan(
     build: Build,
     operands: Operands,
     row_operands: Sequence[str],
+    row_axis: int,
     activations: Activations,
     settings: Hashable,
     flags: Flags,
@@ -164,7 +167,8 @@ def _find_plan(
         shape, layout = tensor.shape, tensor.layout
         if name in row_operands:
             # Slicing a tuple is several times faster than slicing a torch.Size.
-            shape = (len(shape), *(*shape,)[1:])
+            shape = (*shape,)
+            shape = len(shape), shape[:row_axis], shape[row_axis + 1 :]
         elif layout is strided:
             layout = tensor.stride()
         requires_grad = is_grad_enabled and tensor.requires_grad
@@ -193,9 +197,10 @@ def _run_call(
     destinations: Destinations | None,
     flags: Flags,
 ) -> torch.Tensor:
-    plan = _find_plan(build, operands, row_operands, activations, settings, flags)
     first: Any = operands[row_operands[0]]
-    _check_rows(operands, row_operands[1:], first.shape[0])
+    axis = max(first.dim() - 2, 0)
+    plan = _find_plan(build, operands, row_operands, axis, activations, settings, flags)
+    _check_rows(operands, row_operands[1:], first.shape[axis], axis)
     if plan.is_training:
         return _autograd.apply(plan, operands, destinations)
     if forward_ad._current_level >= 0:

@@ -82,7 +82,7 @@ def find_target(capability: int) -> str | None:
 
 
 def check_errors() -> None:
-    """Raises ValueError, once, if a GPU call that has finished was given bad group sizes.
+    """Raises ValueError, once, if a GPU call that has finished was given bad sizes or ids.
 
     It does not wait for the GPU. To cover every call so far, synchronize first.
     """

@@ -151,7 +151,8 @@ class Destinations:
             _check_buffer("grad_input", buffer, operands)
         if self.out is None:
             return {}
-        launcher.results[0].check(check_tensor("out", self.out), len(x), x.device, "out")
+        rows = launcher.count_rows(operands)
+        launcher.results[0].check(check_tensor("out", self.out), rows, x.device, "out")
         _check_buffer("out", self.out, operands)
         torch.autograd.graph.increment_version(self.out)
         # The alias takes the history, so that the buffer can serve again.

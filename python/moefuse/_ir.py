@@ -25,6 +25,8 @@ RESULT = "result0"
 DESTINATION = "out"
 #: What the compiler adds to the name of a quantized value, for its codes and for its scales.
 DATA, SCALE = ".data", ".scale"
+#: And to the name of a value, for its gradient.
+GRAD = ".grad"
 
 #: Block extents that are no numbers.
 WHOLE, WHOLE_GROUP = -1, -2
@@ -122,6 +124,15 @@ class Function(NamedTuple):
     result_type: str
     #: Spelled, if there is one.
     recipe: str
+    #: If the groups are masked, their number. Callers then split the rows as [groups, max_rows].
+    masked_groups: int = 0
+
+    def list_split_tensors(self) -> list[str]:
+        """The names of the tensors whose rows are split, in either pass."""
+        if not self.masked_groups:
+            return []
+        names = [RESULT, *(value.name for value in self.arguments if value.shape[0] is None)]
+        return [name + part for name in names for part in ("", SCALE, GRAD)]
 
     def list_tensors(self) -> list[Value]:
         """The arguments as they are passed: a quantized one as its codes, then its scales."""
@@ -155,21 +166,71 @@ def _spell_region(formula: Formula, is_scaled: bool) -> list[str]:
     return [header, *(f"  {op}" for op in (*ops, f"moe.yield {result} : f32")), "}"]
 
 
+class _Groups(NamedTuple):
+    name: str
+    count: int
+    is_masked: bool = False
+
+    @property
+    def type(self) -> str:
+        return f"!moe.groups<{self.count}{', masked' * self.is_masked}>"
+
+
+def _spell_routing_type(ids: Value) -> str:
+    return f"!moe.routing<{ids.shape[1]}>"
+
+
 class Builder:
-    """Ops name their groups by the argument that holds the sizes."""
+    """Ops name their groups and their routing by the argument that they come from.
+
+    It holds sizes, unless it was given to `add_masked_groups` or `add_route`.
+    """
 
     def __init__(self) -> None:
         self._body: list[str] = []
-        self._groups: dict[Value, str] = {}
+        self._groups: dict[Value, _Groups] = {}
 
-    def _get_groups(self, sizes: Value) -> str:
+    def _name_groups(self, source: Value, count: int | None, is_masked: bool = False) -> _Groups:
+        self._groups[source] = _Groups(f"%groups{len(self._groups) or ''}", count or 0, is_masked)
+        return self._groups[source]
+
+    def _get_groups(self, sizes: Value) -> _Groups:
         if sizes not in self._groups:
-            self._groups[sizes] = name = f"%groups{len(self._groups) or ''}"
-            self._body.append(f"{name} = moe.groups sizes %{sizes.name} : {sizes.type}")
+            groups = self._name_groups(sizes, sizes.shape[0])
+            self._body.append(f"{groups.name} = moe.groups sizes %{sizes.name} : {sizes.type}")
         return self._groups[sizes]
 
     def _spell_grouping(self, sizes: Value | None) -> str:
-        return f" by {self._get_groups(sizes)} : !moe.groups<{sizes.shape[0]}>" if sizes else ""
+        if sizes is None:
+            return ""
+        groups = self._get_groups(sizes)
+        return f" by {groups.name} : {groups.type}"
+
+    def add_masked_groups(self, counts: Value) -> None:
+        groups = self._name_groups(counts, counts.shape[0], is_masked=True)
+        self._body.append(f"{groups.name} = moe.groups counts %{counts.name} : {counts.type}")
+
+    def add_route(self, ids: Value, experts: int) -> None:
+        groups = self._name_groups(ids, experts)
+        self._body += [
+            f"{groups.name}, %routing = moe.route %{ids.name}",
+            f"    : {ids.type} -> {groups.type}, {_spell_routing_type(ids)}",
+        ]
+
+    def _add_routed(self, op: str, result: Value, source: Value, ids: Value) -> Value:
+        self._body += [
+            f"%{result.name} = moe.{op} %{source.name} by %routing : {_spell_routing_type(ids)}",
+            f"    : {source.type} -> {result.type}",
+        ]
+        return result
+
+    def add_gather(self, name: str, source: Value, ids: Value, *, per_slot: bool = False) -> Value:
+        shape = (None,) if per_slot else source.shape
+        result = Value(name, source.element, shape, format=source.format)
+        return self._add_routed("gather", result, source, ids)
+
+    def add_combine(self, name: str, source: Value, ids: Value) -> Value:
+        return self._add_routed("combine", source._replace(name=name), source, ids)
 
     def add_linear(
         self,
@@ -184,7 +245,8 @@ class Builder:
         result = Value(name, element, (None, weight.shape[2 if weight.transposed else 1]))
         order = "transposed " if weight.transposed and not weight.format else ""
         op = f"%{name} = moe.grouped_linear %{source.name}, {order}%{weight.name}"
-        op += f" by {self._get_groups(sizes)}"
+        groups = self._get_groups(sizes)
+        op += f" by {'masked ' * groups.is_masked}{groups.name}"
         if bias:
             op += f" bias %{bias.name}"
         if bias and bias_scale:
@@ -272,7 +334,8 @@ class Builder:
     ) -> Function:
         body = (*self._body, f"return %{result.name} : {result.type}")
         spelled = recipe.spell() if recipe else ""
-        return Function(name, tuple(arguments), body, result.type, spelled)
+        masked = next((groups.count for groups in self._groups.values() if groups.is_masked), 0)
+        return Function(name, tuple(arguments), body, result.type, spelled, masked)
 
     def finish_standalone(
         self, name: str, arguments: Sequence[Value], results: Sequence[Value]

@@ -1,13 +1,15 @@
-"""grouped_mlp."""
+"""grouped_mlp and experts."""
+
+from collections.abc import Mapping
 
 import torch
 
-from ._call import call
+from ._call import Activations, call
 from ._destinations import Destinations
 from ._formats import Recipe, as_recipe, find_named_recipe
 from ._formulas import ActivationLike
 from ._gathering import AnyTensor, Formats, add_experts, add_operand, add_static_scale
-from ._ir import SCALE, Formula
+from ._ir import SCALE, WHOLE
 from ._operands import (
     FLOATS,
     Operands,
@@ -19,7 +21,8 @@ from ._operands import (
     get_tensors,
     make_one_group,
 )
-from ._window import ROW_OPERANDS, Window, build_window
+from ._quantized import QuantizedTensor
+from ._window import ROW_OPERANDS, TOKEN_OPERANDS, Window, build_layer, build_window
 
 Weight = AnyTensor | PerExpert
 Bias = torch.Tensor | PerExpert
@@ -46,6 +49,11 @@ def grouped_mlp(
     It is differentiable in `x`, the weights, the biases and `row_scale`. `x` and the weights may
     be `QuantizedTensor`s, and those have no gradient.
 
+    An `x` of shape `[experts, max_rows, hidden]` is the masked layout: `group_sizes` counts the
+    live rows at the start of each expert's, and `[experts, max_rows]` replaces `[rows]` below.
+    Dead rows affect nothing. They are unspecified in a new result, zero in a new gradient, and
+    keep their contents in `out` and `grad_input`.
+
     Args:
         x: `[rows, hidden]`, sorted by expert; bf16 or fp16, or on the CPU f32.
         w1: `[experts, intermediate, hidden]`. For a gated activation, either a `(gate, up)` pair
@@ -71,51 +79,133 @@ def grouped_mlp(
     Returns:
         `[rows, out]`, of the dtype of the operands that are not quantized.
     """
+    if group_sizes is None:
+        group_sizes = make_one_group(_get_tensor(x))
+    others = {"group_sizes": check_tensor("group_sizes", group_sizes)}
+    if row_scale is not None:
+        others["row_scale"] = check_tensor("row_scale", row_scale)
+    operands, window = _gather(x, w1, w2, b1, b2, others, interleave, recipe, out_dtype)
+    if isinstance(x, QuantizedTensor) and x.data.dim() == 3 and x.format.block[0] == WHOLE:
+        operands["x" + SCALE] = _find_shared_scale(x)
+    destinations = None if out is None and grad_input is None else Destinations(out, grad_input)
+    formulas = _prepare(activation, operands)
+    return call(build_window, operands, ROW_OPERANDS, formulas, window, destinations)
+
+
+def experts(
+    x: AnyTensor,
+    w1: Weight | tuple[Weight, Weight],
+    w2: Weight,
+    expert_ids: torch.Tensor,
+    expert_weights: torch.Tensor,
+    *,
+    activation: ActivationLike,
+    b1: Bias | tuple[Bias, Bias] | None = None,
+    b2: Bias | None = None,
+    interleave: int | None = None,
+    recipe: Recipe | str | None = None,
+    out_dtype: torch.dtype | None = None,
+    out: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """Runs each token through its experts, and sums their weighted results.
+
+    It means: sort the tokens' slots by expert, run `grouped_mlp` on them with `expert_weights` as
+    row scales, and sum each token's rows in f32, in the order of its slots. It is differentiable
+    in `x`, the weights, the biases and `expert_weights`. The other arguments are `grouped_mlp`'s.
+
+    Args:
+        x: `[tokens, hidden]`, in any order.
+        expert_ids: `[tokens, top_k]`, int32 or int64. A token may name an expert twice. An id of
+            -1 or of the number of experts marks a slot that lives elsewhere: it adds nothing, and
+            its weight's gradient is zero.
+        expert_weights: `[tokens, top_k]`, of any of the float types.
+
+    Returns:
+        `[tokens, out]`, of the dtype of the operands that are not quantized.
+    """
+    others = {
+        "expert_ids": check_tensor("expert_ids", expert_ids),
+        "expert_weights": check_tensor("expert_weights", expert_weights),
+    }
+    operands, window = _gather(x, w1, w2, b1, b2, others, interleave, recipe, out_dtype)
+    destinations = None if out is None else Destinations(out)
+    formulas = _prepare(activation, operands)
+    return call(build_layer, operands, TOKEN_OPERANDS, formulas, window, destinations)
+
+
+def _gather(
+    x: AnyTensor,
+    w1: object,
+    w2: object,
+    b1: object,
+    b2: object,
+    others: Mapping[str, torch.Tensor],
+    interleave: int | None,
+    recipe: Recipe | str | None,
+    out_dtype: torch.dtype | None,
+) -> tuple[Operands, Window]:
+    """`others` are the operands that no linear multiplies, which autocast leaves alone."""
     if interleave is not None and type(interleave) is not int:
         raise TypeError(f"interleave must be an int or None, but got {interleave!r}")
 
     operands: Operands = {}
     formats: Formats = {}
     add_operand(operands, formats, "x", x)
-    rows = get_tensors(operands["x"])[0]
-    sizes = make_one_group(rows) if group_sizes is None else group_sizes
-    operands["group_sizes"] = check_tensor("group_sizes", sizes)
     for name, weight in (*_split_pair("w1", w1), ("w2", w2)):
         if isinstance(weight, PerExpert):
             add_experts(operands, formats, name, weight.tensors)
         else:
             add_operand(operands, formats, name, weight)
-    for name, bias in (*_split_pair("b1", b1), ("b2", b2)):
-        if isinstance(bias, PerExpert):
-            operands[name] = torch.stack(check_experts(name, bias.tensors))
-        elif bias is not None or name not in ("b1", "b2"):
-            operands[name] = check_tensor(name, bias)
-    if cast := find_autocast_dtype(rows):
+    if b1 is not None:
+        for name, bias in _split_pair("b1", b1):
+            operands[name] = _stack_bias(name, bias)
+    if b2 is not None:
+        operands["b2"] = _stack_bias("b2", b2)
+    if cast := find_autocast_dtype(get_tensors(operands["x"])[0]):
         operands = {
             name: operand if name.endswith(SCALE) else autocast(operand, cast)
             for name, operand in operands.items()
         }
     dtype = _find_dtype(operands, formats, out_dtype, cast)
-    if row_scale is not None:
-        operands["row_scale"] = check_tensor("row_scale", row_scale)
+    operands.update(others)
 
-    spec = None
-    if recipe is not None or formats:
-        recipe = find_named_recipe(formats, "x") if recipe is None else as_recipe(recipe)
-        if recipe.input_scale is not None and "x" in formats:
-            raise ValueError("the recipe has an input_scale, but x is quantized already")
-        add_static_scale(operands, "input_scale", recipe.input_scale)
-        add_static_scale(operands, "activation_scale", recipe.activation_scale)
-        spec = recipe._freeze()
+    if recipe is None and not formats:
+        return operands, Window(interleave, dtype, (), None)
+    recipe = find_named_recipe(formats, "x") if recipe is None else as_recipe(recipe)
+    if recipe.input_scale is not None and "x" in formats:
+        raise ValueError("the recipe has an input_scale, but x is quantized already")
+    add_static_scale(operands, "input_scale", recipe.input_scale)
+    add_static_scale(operands, "activation_scale", recipe.activation_scale)
+    return operands, Window(interleave, dtype, tuple(formats.items()), recipe._freeze())
 
-    formula: ActivationLike | Formula = activation
-    if torch.compiler.is_dynamo_compiling():
-        from ._dynamo import freeze
 
-        formula = freeze(activation, 2 if _is_gated(operands) else 1)
-    destinations = None if out is None and grad_input is None else Destinations(out, grad_input)
-    window = Window(interleave, dtype, tuple(formats.items()), spec)
-    return call(build_window, operands, ROW_OPERANDS, (formula,), window, destinations)
+def _prepare(activation: ActivationLike, operands: Operands) -> Activations:
+    if not torch.compiler.is_dynamo_compiling():
+        return (activation,)
+    from ._dynamo import freeze
+
+    return (freeze(activation, 2 if _is_gated(operands) else 1),)
+
+
+def _get_tensor(x: AnyTensor) -> torch.Tensor:
+    return x.data if isinstance(x, QuantizedTensor) else check_tensor("x", x)
+
+
+def _find_shared_scale(x: QuantizedTensor) -> torch.Tensor:
+    """Of a masked input whose blocks cover all rows, which are those of all experts."""
+    if x.scale.shape[0] != 1 and x.scale.stride(0):
+        raise ValueError(
+            f"format mismatch: blocks of {x.format.block} cover the rows of all experts, so x "
+            f"needs one scale that they share, but has {x.scale.shape[0]}; to give each expert its "
+            "own, expand them to a scale for each row"
+        )
+    return x.scale[0]
+
+
+def _stack_bias(name: str, bias: object) -> torch.Tensor:
+    if isinstance(bias, PerExpert):
+        return torch.stack(check_experts(name, bias.tensors))
+    return check_tensor(name, bias)
 
 
 def _split_pair(name: str, value: object) -> tuple[tuple[str, object], ...]:
@@ -134,7 +224,7 @@ def _find_dtype(
 ) -> torch.dtype:
     """That of the first operand of a linear which is not quantized."""
     for name, operand in operands.items():
-        if name == "group_sizes" or name.removesuffix(SCALE) in formats:
+        if name.removesuffix(SCALE) in formats:
             continue
         dtype = get_tensors(operand)[0].dtype
         if out_dtype is not None and out_dtype != dtype:

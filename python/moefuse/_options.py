@@ -46,12 +46,14 @@ def options(
     strict: bool | None = None,
     precise_math: bool | None = None,
     save_activations: bool | None = None,
+    decode: bool | None = None,
     _target: str | None = None,
     _features: Sequence[str] | None = None,
     _tiling: str | None = None,
     _fuse: bool | None = None,
     _fuse_epilogues: bool | None = None,
     _fuse_only: str | None = None,
+    _fold_gathers: str | None = None,
 ) -> Iterator[None]:
     """Sets compiler options for the calls inside a `with` block, on this thread or task alone.
 
@@ -66,6 +68,8 @@ def options(
             results. Off by default.
         save_activations: Whether backward keeps the second linear's input instead of recomputing
             it. Off by default.
+        decode: Whether `experts` may run kernels made for a few tokens. They sum in another order,
+            so turn it off for results that do not depend on the batch. On by default.
     """
     flags = dict(current_flags.get())
     for name, value, check in (
@@ -73,12 +77,14 @@ def options(
         ("strict", strict, _check_switch),
         ("precise_math", precise_math, _check_switch),
         ("save_activations", save_activations, _check_switch),
+        ("decode", decode, _check_switch),
         ("_target", _target, check_word),
         ("_features", _features, _check_words),
         ("_tiling", _tiling, check_word),
         ("_fuse", _fuse, _check_switch),
         ("_fuse_epilogues", _fuse_epilogues, _check_switch),
         ("_fuse_only", _fuse_only, check_word),
+        ("_fold_gathers", _fold_gathers, check_word),
     ):
         if value is not None:
             flags[name.lstrip("_").replace("_", "-")] = check(name, value)

@@ -102,10 +102,9 @@ class Plan:
         if self.is_training:
             flags |= {"differentiate": "true", "keep-primal": "false"}
         program = Program(self.function.spell(), " ".join(map("=".join, flags.items())))
-        transposed = {each.name for each in self.function.arguments if each.transposed}
         launchers = {
             each["name"].removeprefix(self.function.name): Launcher(
-                program, index, each, transposed
+                program, index, each, self.function
             )
             for index, each in enumerate(program.describe()["functions"])
         }

@@ -24,8 +24,8 @@ def explain_for_hopper(case):
 BAD_ARGUMENTS = [
     ({"x": None}, TypeError, "x must be a tensor, but got NoneType"),
     ({"x": zeros(6, 16, dtype=torch.float64)}, TypeError, "x must have dtype .* torch.float64"),
-    ({"x": zeros(2, 3, 16)}, ValueError, r"x must have shape \[rows, hidden\], but has \[2, 3, 16"),
-    ({"x": zeros()}, ValueError, r"x must have shape \[rows, hidden\], but has \[\]"),
+    ({"x": zeros(2, 3, 16)}, ValueError, r"x must have shape \[experts=4, max_rows, hidden\]"),
+    ({"x": zeros()}, ValueError, r"x must have shape \[rows, hidden\] or .*, but has \[\]"),
     ({"x": zeros(6, 24)}, ValueError, r"w1 must .*hidden=24\], but has \[4, 16, 16\]"),
     ({"x": zeros(6, 16).to_sparse()}, TypeError, "x must be a dense tensor"),
     (
