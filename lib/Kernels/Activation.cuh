@@ -3,6 +3,7 @@
 #ifndef MOEFUSE_KERNELS_ACTIVATION_CUH
 #define MOEFUSE_KERNELS_ACTIVATION_CUH
 
+#include "Gaps.cuh"
 #include "Points.cuh"
 
 namespace moefuse::device {
@@ -25,20 +26,19 @@ __forceinline__ float sumAcrossThreads(float value) {
   return sum;
 }
 
-/// Each row goes to a team of Spec::kRowThreads threads.
-template <typename Spec, int Slots>
-__forceinline__ void runActivation(const ActivationParams<Slots> &params) {
+/// Runs one row on a team of Spec::kRowThreads threads. Rows from `liveRows` on
+/// become zero, and those from `rows` on are left alone. The whole block takes
+/// part.
+template <typename Spec, int Slots, typename GetGroup>
+__forceinline__ void runRow(const ActivationParams<Slots> &params, int row,
+                            int liveRows, int rows, GetGroup getGroup) {
   constexpr int kTeam = Spec::kRowThreads;
-  const int row = blockIdx.x * (kBlockThreads / kTeam) + threadIdx.x / kTeam;
   const int member = threadIdx.x % kTeam;
-  awaitPredecessor();
-
-  const int liveRows = countLiveRows<Spec>(params.spans, params.rows);
   float sums[Slots] = {};
   withVectorWidth<Spec>(params.isAligned, [&]<int N>() {
     if (row < liveRows) {
       // Removed by the compiler unless an input varies by group.
-      const int group = findGroup<Spec::kGroups>(params.spans, row);
+      const int group = getGroup();
       for (int column = member * N; column < Spec::kWidth;
            column += kTeam * N) {
         Points<Spec, N> points;
@@ -50,7 +50,7 @@ __forceinline__ void runActivation(const ActivationParams<Slots> &params) {
             sums[S] += value;
         });
       }
-    } else if (row < params.rows) {
+    } else if (row < rows) {
       for (int column = member * N; column < Spec::kWidth; column += kTeam * N)
         Points<Spec, N>{}.write(params, row, column);
     }
@@ -60,10 +60,29 @@ __forceinline__ void runActivation(const ActivationParams<Slots> &params) {
     constexpr Slot kSlot = Spec::kSlots[S];
     if constexpr (kSlot.role == Role::Row) {
       float sum = sumAcrossThreads<kTeam>(sums[S]);
-      if (member == 0 && row < params.rows)
+      if (member == 0 && row < rows)
         store<kSlot.type>(getAddress<kSlot.type>(params.slots[S], 0, row), sum);
     }
   });
+}
+
+template <typename Spec, int Slots>
+__forceinline__ void runActivation(const ActivationParams<Slots> &params) {
+  constexpr int kHeight = kBlockThreads / Spec::kRowThreads;
+  const int team = threadIdx.x / Spec::kRowThreads;
+  awaitPredecessor();
+  if constexpr (Spec::kHasGaps) {
+    forEachStrip<Spec::kGroups, kHeight, 1>(params.spans, [&](Strip strip) {
+      const int end = strip.span.start + strip.span.length;
+      runRow<Spec>(params, strip.span.start + strip.index * kHeight + team, end,
+                   end, [&] { return strip.group; });
+    });
+  } else {
+    const int row = blockIdx.x * kHeight + team;
+    runRow<Spec>(params, row, countLiveRows<Spec>(params.spans, params.rows),
+                 params.rows,
+                 [&] { return findGroup<Spec::kGroups>(params.spans, row); });
+  }
 }
 
 } // namespace moefuse::device

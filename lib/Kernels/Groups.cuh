@@ -1,4 +1,4 @@
-//===- Groups.cuh - Sizes or cumulative ends to spans -----------*- C++ -*-===//
+//===- Groups.cuh - Sizes, cumulative ends or counts to spans ---*- C++ -*-===//
 
 #ifndef MOEFUSE_KERNELS_GROUPS_CUH
 #define MOEFUSE_KERNELS_GROUPS_CUH
@@ -7,13 +7,53 @@
 
 namespace moefuse::device {
 
+template <Type T>
+__forceinline__ i64 loadInteger(const char *address) {
+  if constexpr (T == I32)
+    return *reinterpret_cast<const int *>(address);
+  else
+    return *reinterpret_cast<const i64 *>(address);
+}
+
+/// At most one thread of a kernel may call this.
+__forceinline__ void report(volatile GroupsError &host, GroupsError error) {
+  host.value = error.value;
+  host.start = error.start;
+  host.index = error.index;
+  host.limit = error.limit;
+  host.topK = error.topK;
+  __threadfence_system();
+  host.fault = error.fault;
+}
+
+template <typename T>
+struct BlockSum {
+  /// Over the threads before this one, and over all.
+  T earlier, total;
+};
+
+/// The whole block calls this, once.
+template <typename T>
+__forceinline__ BlockSum<T> sumOverBlock(T own) {
+  __shared__ T warpTotals[kBlockThreads / kWarpSize];
+  const int warp = threadIdx.x / kWarpSize;
+  const T throughLane = sumThroughLane(own);
+  if (getLane() == kWarpSize - 1)
+    warpTotals[warp] = throughLane;
+  __syncthreads();
+  BlockSum<T> sum = {throughLane - own, 0};
+#pragma unroll
+  for (int other = 0; other < kBlockThreads / kWarpSize; ++other) {
+    sum.earlier += other < warp ? warpTotals[other] : 0;
+    sum.total += warpTotals[other];
+  }
+  return sum;
+}
+
 template <typename Spec>
-__forceinline__ i64 readGroupSize(const void *source, int group) {
-  auto read = [&](int index) -> i64 {
-    if constexpr (Spec::kType == I32)
-      return static_cast<const int *>(source)[index];
-    else
-      return static_cast<const i64 *>(source)[index];
+__forceinline__ i64 readGroupSize(const char *source, int group) {
+  auto read = [&](int index) {
+    return loadInteger<Spec::kType>(source + index * kBytes<Spec::kType>);
   };
   if (Spec::kSourceHasEnds && group > 0)
     return u64(read(group)) - u64(read(group - 1));
@@ -24,10 +64,8 @@ __forceinline__ i64 readGroupSize(const void *source, int group) {
 template <typename Spec>
 __forceinline__ void computeGroups(const GroupsParams &params) {
   constexpr int kPerThread = divideCeil(Spec::kGroups, kBlockThreads);
-  __shared__ i64 warpTotals[kBlockThreads / kWarpSize];
   const int begin = threadIdx.x * kPerThread;
   const int end = min(begin + kPerThread, Spec::kGroups);
-  const int warp = threadIdx.x / kWarpSize;
   awaitPredecessor();
 
   // Clamped, so that no sum overflows.
@@ -38,37 +76,55 @@ __forceinline__ void computeGroups(const GroupsParams &params) {
   i64 ownRows = 0;
   for (int group = begin; group < end; ++group)
     ownRows += getSize(group);
-  i64 start = sumThroughLane(ownRows);
-  if (getLane() == kWarpSize - 1)
-    warpTotals[warp] = start;
-  __syncthreads();
+  auto [start, liveRows] = sumOverBlock(ownRows);
 
-  i64 liveRows = 0;
-  start -= ownRows;
-  for (int other = 0; other < kBlockThreads / kWarpSize; ++other) {
-    start += other < warp ? warpTotals[other] : 0;
-    liveRows += warpTotals[other];
-  }
   const bool isValid = liveRows <= params.rows;
   for (int group = begin; group < end; ++group) {
     i64 size = getSize(group);
     params.spans[group] = isValid ? Span{int(start), int(size)} : Span{0, 0};
     // At most one group crosses the last row.
-    if (start <= params.rows && start + size > params.rows) {
-      volatile GroupsError &error = *params.error;
-      error.size = readGroupSize<Spec>(params.source, group);
-      error.start = start;
-      error.group = group;
-      error.rows = params.rows;
-      __threadfence_system();
-      error.isSet = 1;
-    }
+    if (start <= params.rows && start + size > params.rows)
+      report(*params.error, {.value = readGroupSize<Spec>(params.source, group),
+                             .start = start,
+                             .index = group,
+                             .limit = params.rows,
+                             .fault = Fault::Size});
     start += size;
   }
   if (threadIdx.x == 0) {
     int firstDeadRow = isValid ? liveRows : 0;
     params.spans[Spec::kGroups] = {firstDeadRow, params.rows - firstDeadRow};
   }
+}
+
+/// Likewise, for groups with gaps between them.
+template <typename Spec>
+__forceinline__ void computeMaskedGroups(const GroupsParams &params) {
+  __shared__ int firstBad;
+  const int maxRows = params.rows / Spec::kGroups;
+  auto getCount = [&](int group) {
+    return readGroupSize<Spec>(params.source, group);
+  };
+  if (threadIdx.x == 0)
+    firstBad = Spec::kGroups;
+  __syncthreads();
+  awaitPredecessor();
+
+  for (int group = threadIdx.x; group < Spec::kGroups; group += kBlockThreads)
+    if (u64(getCount(group)) > maxRows)
+      atomicMin(&firstBad, group);
+  __syncthreads();
+  const bool isValid = firstBad == Spec::kGroups;
+  for (int group = threadIdx.x; group < Spec::kGroups; group += kBlockThreads)
+    params.spans[group] = {group * maxRows, isValid ? int(getCount(group)) : 0};
+  if (threadIdx.x > 0)
+    return;
+  params.spans[Spec::kGroups] = {params.rows, 0};
+  if (!isValid)
+    report(*params.error, {.value = getCount(firstBad),
+                           .index = firstBad,
+                           .limit = maxRows,
+                           .fault = Fault::Count});
 }
 
 } // namespace moefuse::device

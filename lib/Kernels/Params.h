@@ -25,6 +25,8 @@ constexpr int kGemmThreads = 384;
 constexpr int kVectorColumns = 8;
 /// Columns that one block of the group sum kernel takes.
 constexpr int kGroupSumColumns = 64;
+/// The most blocks among which the rows of masked groups are dealt.
+constexpr int kMaxDealtBlocks = 2048;
 /// The values that a region may yield.
 constexpr int kMaxResultSlots = 16;
 /// The row extent of a ragged tensor map; see Hopper/TMA.cuh.
@@ -56,15 +58,22 @@ struct alignas(128) TensorMap {
   u64 opaque[16];
 };
 
-/// Host memory in which a kernel reports bad group sizes.
+/// What was bad: a group's size, a masked group's count, or an expert's id.
+enum class Fault : int { None, Size, Count, Id };
+
+/// Host memory in which a kernel reports a bad value.
 struct GroupsError {
-  i64 size, start;
-  int group, rows;
-  int isSet;
+  i64 value;
+  /// For a size, the group's first row.
+  i64 start;
+  /// The group or the slot, and the rows or the experts that there are.
+  int index, limit;
+  int topK;
+  Fault fault;
 };
 
 struct GroupsParams {
-  const void *source;
+  const char *source;
   Span *spans;
   GroupsError *error;
   int rows;
@@ -117,6 +126,8 @@ struct QuantizeSlot {
 template <int Slots>
 struct QuantizeParams {
   const Span *spans;
+  /// If the input is gathered.
+  const int *routing;
   /// The part of scratch that must begin as zeros.
   float *maxima;
   i64 maximaCount;

@@ -8,6 +8,7 @@
 #ifndef MOEFUSE_KERNELS_ROWSUMS_CUH
 #define MOEFUSE_KERNELS_ROWSUMS_CUH
 
+#include "Gaps.cuh"
 #include "Region.cuh"
 
 namespace moefuse::device {
@@ -31,7 +32,7 @@ __forceinline__ void addRowShares(const Span *spans, char *scratch, int rows,
                                   GetView getView) {
   const int row = blockIdx.x * kBlockThreads + threadIdx.x;
   awaitPredecessor();
-  if (row >= rows)
+  if (row >= rows || isInGap<Spec>(spans, rows, row))
     return;
   const bool isLive = row < spans[Spec::kGroups].start;
   unroll<Spec::kInputs + Spec::kResults, Spec::kInputs>([&]<int S>() {

@@ -24,6 +24,7 @@ add_library(moefuse_rt SHARED
   CuDNN/Nodes.cpp
   CuDNN/Plans.cpp
   CuDNN/Source.cpp
+  Deferred.cpp
   DiskCache.cpp
   Driver.cpp
   GemmSource.cpp
@@ -35,11 +36,13 @@ add_library(moefuse_rt SHARED
   LaunchActivation.cpp
   LaunchLinear.cpp
   LaunchQuantize.cpp
+  LaunchRouting.cpp
   LaunchWgrad.cpp
   Libraries.cpp
   LinearOperands.cpp
   NVRTC.cpp
   Operands.cpp
+  RoutingSource.cpp
   Source.cpp
   SourceWriter.cpp
   StandaloneSource.cpp

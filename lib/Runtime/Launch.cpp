@@ -49,6 +49,11 @@ int32_t moefuse_rt_launch(moefuse_rt_kernel *handle,
   switch (spec.kind) {
   case KernelKind::Groups:
     return launchGroups(launch);
+  case KernelKind::Route:
+    return launchRoute(launch);
+  case KernelKind::Gather:
+  case KernelKind::Combine:
+    return launchMove(launch);
   case KernelKind::Linear:
     return launchLinear(launch);
   case KernelKind::Wgrad:

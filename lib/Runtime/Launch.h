@@ -27,6 +27,9 @@ struct Launch {
 };
 
 Status launchGroups(Launch &launch);
+Status launchRoute(Launch &launch);
+/// Serves Gather and Combine.
+Status launchMove(Launch &launch);
 /// Also serves GroupSum.
 Status launchActivation(Launch &launch);
 Status launchQuantize(Launch &launch);

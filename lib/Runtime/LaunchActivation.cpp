@@ -5,6 +5,8 @@
 #include "moefuse/Runtime/QuantizePlan.h"
 #include "moefuse/Runtime/TilePlan.h"
 
+#include <algorithm>
+
 using namespace moefuse;
 using namespace moefuse::rt;
 
@@ -49,11 +51,12 @@ Status rt::launchActivation(Launch &launch) {
   }
   MOEFUSE_TRY(launch.operands.getStatus());
 
-  const int64_t blocks =
-      spec.kind == KernelKind::GroupSum
-          ? spec.groups * divideCeil(spec.width, device::kGroupSumColumns)
-          : divideCeil(launch.rows,
-                       device::kBlockThreads / getRowThreads(spec));
+  int64_t blocks =
+      divideCeil(launch.rows, device::kBlockThreads / getRowThreads(spec));
+  if (spec.kind == KernelKind::GroupSum)
+    blocks = spec.groups * divideCeil(spec.width, device::kGroupSumColumns);
+  else if (spec.hasGaps)
+    blocks = std::min<int64_t>(blocks, device::kMaxDealtBlocks);
   if (blocks == 0)
     return MOEFUSE_RT_OK;
   if (spec.mask)

@@ -31,10 +31,17 @@ private:
                 device::QuantizeSlot &slot);
   device::ScaleView takeScales(const char *name, const Port &port);
 
+  bool isGathered(const Port &port) const {
+    return spec.gathered != Gathered::None && &port == &spec.inputs.front();
+  }
+  int64_t countRows(const Port &port) const {
+    return isGathered(port) ? params.rows / spec.topK : params.rows;
+  }
+
   /// The extents of a port's scales, as a stack.
   std::array<int64_t, 3> getScaleShape(const Port &port) const {
     return {spec.height ? spec.groups : 1,
-            port.format->countScaleRows(params.rows, spec.groups),
+            port.format->countScaleRows(countRows(port), spec.groups),
             port.format->countScaleColumns(countColumns(spec, port))};
   }
 
@@ -56,6 +63,8 @@ QuantizeOperands::QuantizeOperands(Launch &launch, const QuantizePlan &plan)
   params.rows = spec.height ? static_cast<int>(spec.height) : launch.rows;
   if (takesGroups(spec))
     params.spans = operands.takeGroups();
+  if (spec.gathered != Gathered::None)
+    params.routing = operands.takeRouting();
 
   // Gate and up each get the whole pair.
   device::QuantizeSlot *slot = params.slots;
@@ -82,13 +91,15 @@ QuantizeOperands::QuantizeOperands(Launch &launch, const QuantizePlan &plan)
 
 void QuantizeOperands::takeData(const char *name, const Port &port,
                                 bool isApart, device::QuantizeSlot &slot) {
-  const DataType type = port.format ? port.format->element : port.type;
+  const DataType type = getStoredType(port);
   const int64_t columns = countColumns(spec, port);
   const bool isColumnMajor =
       port.format && port.format->layout == Layout::ColumnMajor;
   Tensor halves[2];
   Tensor &tensor = halves[0];
-  if (isColumnMajor)
+  if (isGathered(port))
+    tensor = operands.take(name, type, {countRows(port), columns});
+  else if (isColumnMajor)
     tensor = operands.takeStack(name, type, columns, spec.height, isApart);
   else if (spec.height)
     tensor = operands.takeStack(name, type, spec.height, columns, isApart);
@@ -155,7 +166,10 @@ static int64_t countTiles(const KernelSpec &spec, const QuantizePlan &plan,
       plan.walksPanels
           ? (rows + (spec.groups + 1) * (kPanelRows - 1)) / kPanelRows
           : divideCeil(rows, plan.tileRows);
-  return (spec.height ? spec.groups : 1) * strips * plan.columnTiles;
+  const int64_t tiles =
+      (spec.height ? spec.groups : 1) * strips * plan.columnTiles;
+  return spec.hasGaps ? std::min<int64_t>(tiles, device::kMaxDealtBlocks)
+                      : tiles;
 }
 
 Status rt::launchQuantize(Launch &launch) {

@@ -114,6 +114,10 @@ device::Span *OperandReader::takeGroups() {
   if (!status && (groups.rowStride != sizeof(device::Span) ||
                   reinterpret_cast<intptr_t>(groups.data) % groups.rowStride))
     reject(name, "must be contiguous and aligned to 8 bytes");
+  if (!status && spec.hasGaps && rows % spec.groups != 0)
+    reject(name, "are masked, so the rows must be a multiple of " +
+                     std::to_string(spec.groups) + ", got " +
+                     std::to_string(rows));
   return reinterpret_cast<device::Span *>(groups.data);
 }
 

@@ -29,6 +29,8 @@ std::optional<std::string> rt::getFunctionName(const KernelSpec &spec,
     return "moefuse_" + getName(spec.kind);
   if (spec.kind == KernelKind::Quantize)
     return getQuantizeName(QuantizePlan(spec), phase);
+  if (spec.kind == KernelKind::Route && phase == Phase::Measure)
+    return "moefuse_count";
   if (!spec.isGemm() || phase == Phase::Measure)
     return std::nullopt;
   if (phase == Phase::Reset)
@@ -44,7 +46,8 @@ static void writeGroups(const KernelSpec &spec, SourceWriter &out) {
   out.flag("kSourceHasEnds", spec.sourceHasEnds);
   out.endSpec("Groups");
   out.function(Phase::Main, "kBlockThreads", "GroupsParams",
-               "computeGroups<Spec>");
+               spec.hasGaps ? "computeMaskedGroups<Spec>"
+                            : "computeGroups<Spec>");
 }
 
 std::string rt::generateSource(const KernelSpec &spec,
@@ -57,6 +60,13 @@ std::string rt::generateSource(const KernelSpec &spec,
   switch (spec.kind) {
   case KernelKind::Groups:
     writeGroups(spec, out);
+    break;
+  case KernelKind::Route:
+    writeRoute(spec, out);
+    break;
+  case KernelKind::Gather:
+  case KernelKind::Combine:
+    writeMove(spec, out);
     break;
   case KernelKind::Activation:
   case KernelKind::GroupSum:

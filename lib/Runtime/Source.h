@@ -25,6 +25,15 @@ std::optional<std::string> getFunctionName(const KernelSpec &spec, Phase phase);
 /// The threads that share one row in an Activation kernel.
 int64_t getRowThreads(const KernelSpec &spec);
 
+/// The pieces of the matrix by token that a thread of a Gather or a Combine
+/// takes.
+int64_t getThreadPieces(const KernelSpec &spec);
+
+/// The type of a port's elements in memory.
+inline DataType getStoredType(const Port &port) {
+  return port.format ? port.format->element : port.type;
+}
+
 /// CUDA that defines the kernel's Spec struct and its functions.
 std::string generateSource(const KernelSpec &spec, const std::string &region);
 

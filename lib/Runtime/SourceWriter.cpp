@@ -73,6 +73,7 @@ SourceWriter::SourceWriter(const KernelSpec &spec, const std::string &region)
       text("// " + spec.str() + "\n#include \"Region.cuh\"\n\n" +
            "using namespace moefuse::device;\n\nstruct Spec {\n") {
   constant("kGroups", spec.groups);
+  flag("kHasGaps", spec.hasGaps);
 }
 
 void SourceWriter::member(const std::string &declaration,

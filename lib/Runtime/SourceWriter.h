@@ -42,6 +42,9 @@ private:
 
 /// For an Activation, GroupSum or Quantize kernel.
 void writeStandalone(const KernelSpec &spec, SourceWriter &out);
+void writeRoute(const KernelSpec &spec, SourceWriter &out);
+/// For a Gather or a Combine.
+void writeMove(const KernelSpec &spec, SourceWriter &out);
 void writeLinear(const KernelSpec &spec, SourceWriter &out);
 void writeWgrad(const KernelSpec &spec, SourceWriter &out);
 void writeCuDNN(const KernelSpec &spec, SourceWriter &out);

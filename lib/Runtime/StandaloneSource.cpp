@@ -41,6 +41,8 @@ static void writeQuantize(const KernelSpec &spec, SourceWriter &out) {
   const QuantizePlan plan(spec);
   out.constant("kHeight", spec.height);
   out.flag("kIsPerExpert", spec.perExpert);
+  // Is 0 unless the input is gathered.
+  out.constant("kTopK", spec.gathered == Gathered::None ? 0 : spec.topK);
   out.constant("kAcross", plan.across);
   out.constant("kSteps", plan.steps);
   out.constant("kThreadRows", plan.threadRows);

@@ -67,11 +67,18 @@ struct Cells {
                       cell / (kSteps * kColumns) * kCell.rows;
       const int column = tile.template locateRun<S>(k, across) +
                          cell % kColumns * kCell.columns;
-      if (row < tile.rows && tile.getColumn(k, across) < Spec::kWidth)
+      if (row < tile.rows && tile.getColumn(k, across) < Spec::kWidth) {
+        int blockRow = getBlockRow(tile, row);
+        bool isLive = row < tile.liveRows;
+        if constexpr (kAreByToken) {
+          blockRow = tile.getToken(blockRow);
+          isLive &= blockRow >= 0;
+        }
         visit(owned,
-              locateScale(scales, tile.matrix, getBlockRow(tile, row),
+              locateScale(scales, tile.matrix, blockRow,
                           getBlock<kSlot.format.blockColumns>(column)),
-              row < tile.liveRows);
+              isLive);
+      }
     }
   }
 
@@ -146,6 +153,10 @@ struct Cells {
   }
 
 private:
+  /// Whether the scales are gathered with the codes.
+  static constexpr bool kAreByToken =
+      Spec::kTopK > 0 && S < Spec::kInputs &&kSlot.format.blockRows == 1;
+
   /// The thread's number among those of its cells.
   static __forceinline__ int getMember() {
     return threadIdx.x % kAcross + Tile::getDown() % kDown * kAcross;

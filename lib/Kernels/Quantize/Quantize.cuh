@@ -40,16 +40,17 @@ public:
   static __forceinline__ void measure(const Params &params,
                                       const Experts &experts) {
     awaitPredecessor();
-    const Tile tile(blockIdx.x, params.spans, params.rows);
-    if (tile.liveRows <= 0)
-      return;
-    Runs results[kSlots];
-    Sums sums[kSlots];
-    evaluate</*Stores=*/false>(params, tile, load(params, experts, tile),
-                               results, sums);
-    forEachCoded([&]<int S>() {
-      if constexpr (Writer<Spec, S>::kIsMeasured)
-        Writer<Spec, S>::measure(tile, params.slots[S], results + S);
+    forEachTile(params, blockIdx.x, [&](const Tile &tile) {
+      if (tile.liveRows <= 0)
+        return;
+      Runs results[kSlots];
+      Sums sums[kSlots];
+      evaluate</*Stores=*/false>(params, tile, load(params, experts, tile),
+                                 results, sums);
+      forEachCoded([&]<int S>() {
+        if constexpr (Writer<Spec, S>::kIsMeasured)
+          Writer<Spec, S>::measure(tile, params.slots[S], results + S);
+      });
     });
   }
 
@@ -60,25 +61,28 @@ public:
       constexpr Slot kSlot = Spec::kSlots[S];
       if constexpr (kSlot.isQuantized() && kSlot.role != Role::Up)
         if constexpr (!Writer<Spec, S>::kIsHeld)
-          Writer<Spec, S>::publishScales(params.slots[S], params.spans);
+          Writer<Spec, S>::publishScales(params.slots[S], params.spans,
+                                         params.rows);
     });
 
     // What the measuring pass read last is still in L2.
-    const Tile tile(Spec::kMeasures ? gridDim.x - 1 - blockIdx.x : blockIdx.x,
-                    params.spans, params.rows);
-    if (tile.rows <= 0)
-      return;
-    if constexpr (Spec::kSlots[kInputs].scaling == Scaling::Kept)
-      relayout(params, tile, load(params, experts, tile));
-    else
-      quantize(params, experts, tile);
+    const u32 number =
+        Spec::kMeasures ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+    forEachTile(params, number, [&](const Tile &tile) {
+      if (tile.rows <= 0)
+        return;
+      if constexpr (Spec::kSlots[kInputs].scaling == Scaling::Kept)
+        relayout(params, tile, load(params, experts, tile));
+      else
+        quantize(params, experts, tile);
+    });
   }
 
   /// Adds the tiles' shares of each row sum, in order.
   static __forceinline__ void finishRowSums(const Params &params) {
     awaitPredecessor();
     const i64 row = getGridThread();
-    if (row >= params.rows)
+    if (row >= params.rows || isInGap<Spec>(params.spans, params.rows, row))
       return;
     forEachSum([&]<int S>() {
       constexpr Type kType = Spec::kSlots[S].type;
@@ -94,6 +98,17 @@ public:
 private:
   static __forceinline__ i64 getGridThread() {
     return blockIdx.x * i64(kBlockThreads) + threadIdx.x;
+  }
+
+  /// A block has the tile with its `number`, or a share of masked groups'.
+  template <typename Visit>
+  static __forceinline__ void forEachTile(const Params &params, u32 number,
+                                          Visit visit) {
+    if constexpr (Spec::kHasGaps)
+      forEachStrip<Spec::kGroups, Tile::kHeight, Tile::kColumnTiles>(
+          params.spans, [&](const Strip &strip) { visit(Tile(strip)); });
+    else
+      visit(Tile(number, params.spans, params.routing, params.rows));
   }
 
   /// Visits the quantized results, but not an Up that shares its Gate's cells.
@@ -141,8 +156,13 @@ private:
       if constexpr (kSlot.isMatrix() && !kSlot.isQuantized()) {
 #pragma unroll
         for (int r = 0; r < Tile::kRows; r += kThreadsPerFetch) {
-          const int row = tile.getRow(r + Tile::getAcross() % kThreadsPerFetch);
-          if (row < liveRows && tile.hasColumn(0))
+          int row = tile.getRow(r + Tile::getAcross() % kThreadsPerFetch);
+          bool isLive = row < liveRows;
+          if constexpr (Spec::kTopK > 0) {
+            row = isLive ? tile.getToken(row) : -1;
+            isLive = row >= 0;
+          }
+          if (isLive && tile.hasColumn(0))
             asm volatile(
                 "prefetch.global.L2 [%0];" ::"l"(getAddress<kSlot.type>(
                     params.slots[S].view, row, tile.template locateRun<S>(0))));
@@ -219,7 +239,7 @@ private:
     Runs results[kSlots];
     Sums sums[kSlots];
     const Reader<Spec> inputs = load(params, experts, tile);
-    if constexpr (Spec::kWalksPanels && !Spec::kMeasures)
+    if constexpr (Spec::kWalksPanels && !Spec::kMeasures && !Spec::kHasGaps)
       prefetch(params, tile);
     evaluate</*Stores=*/true>(params, tile, inputs, results, sums);
 

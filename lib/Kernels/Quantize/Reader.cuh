@@ -26,7 +26,7 @@ public:
       Cells<Spec, S>::load(tile, slot.source, scales[S]);
 
     auto getGroup = [&](int r) {
-      return Spec::kWalksPanels
+      return Spec::kWalksPanels || Spec::kHasGaps
                  ? tile.group
                  : findGroup<Spec::kGroups>(spans, tile.getRow(r));
     };
@@ -45,6 +45,16 @@ public:
       loadRuns<S, kType, kRows, kRun>(
           tile, slot.isAligned, count, [&](int) { return count > 0; },
           [&](int i) { return columns.get(i); });
+    } else if constexpr (Spec::kTopK > 0) {
+      int tokens[kRows];
+#pragma unroll
+      for (int r = 0; r < kRows; ++r)
+        tokens[r] = tile.isLive(r) ? tile.getToken(tile.getRow(r)) : -1;
+      loadRuns<S, kType, kRun, kRows>(
+          tile, slot.isAligned, kRun, [&](int r) { return tokens[r] >= 0; },
+          [&](int r) {
+            return getAddress<kType>(slot.view, tokens[r], tile.getColumn(0));
+          });
     } else {
       const Lines rows = tile.template locateRows<S, kType>(slot);
       loadRuns<S, kType, kRun, kRows>(

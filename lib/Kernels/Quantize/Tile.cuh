@@ -3,8 +3,10 @@
 #ifndef MOEFUSE_KERNELS_QUANTIZE_TILE_CUH
 #define MOEFUSE_KERNELS_QUANTIZE_TILE_CUH
 
+#include "Gaps.cuh"
 #include "Points.cuh"
 #include "Quantize/Run.cuh"
+#include "Routing/Routing.cuh"
 
 namespace moefuse::device {
 
@@ -43,8 +45,9 @@ struct Tile {
   using Runs = Run[kRows][kSteps];
 
   /// Tiles are numbered row by row.
-  __forceinline__ Tile(u32 number, const Span *spans, int totalRows)
-      : columnTile(number % kColumnTiles) {
+  __forceinline__ Tile(u32 number, const Span *spans, const int *routing,
+                       int totalRows)
+      : routing(routing), columnTile(number % kColumnTiles) {
     const u32 strip = number / kColumnTiles;
     if constexpr (Spec::kWalksPanels) {
       // The dead rows follow as one more group.
@@ -69,6 +72,14 @@ struct Tile {
     }
   }
 
+  /// A tile of a masked group, which ends with the group's live rows.
+  explicit __forceinline__ Tile(const Strip &strip)
+      : columnTile(strip.across), group(strip.group),
+        top(strip.span.start + strip.index * kHeight) {
+    panel = getFirstPanel(group, strip.span.start) + strip.index;
+    rows = liveRows = strip.span.length - strip.index * kHeight;
+  }
+
   static __forceinline__ int getAcross() { return threadIdx.x % Spec::kAcross; }
   static __forceinline__ int getDown() {
     return threadIdx.x % kBlockThreads / Spec::kAcross;
@@ -90,6 +101,11 @@ struct Tile {
   __forceinline__ bool hasColumn(int k, int across = getAcross()) const {
     return (kColumnTiles - 1) * kWidth + (k + 1) * kStride <= Spec::kWidth ||
            getColumn(k, across) < Spec::kWidth;
+  }
+
+  /// The row of a gathered input that a row of the grid reads, or -1.
+  __forceinline__ int getToken(int row) const {
+    return findToken<Spec::kTopK>(routing, row);
   }
 
   /// The first column in memory of a run of slot `S`.
@@ -131,6 +147,7 @@ struct Tile {
             stride};
   }
 
+  const int *routing = nullptr;
   int columnTile;
   int matrix = 0, group = 0, panel = 0;
   /// The first row, and how many exist or are live from there on.

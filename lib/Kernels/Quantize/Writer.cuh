@@ -142,7 +142,7 @@ public:
   /// Writes the scales that no tile holds, shared out over the whole grid, for
   /// a block without a live value has a scale too.
   static __forceinline__ void publishScales(const QuantizeSlot &slot,
-                                            const Span *spans) {
+                                            const Span *spans, int rows) {
     constexpr int kColumns = countBlocks(
         Spec::kWidth * (kSlot.isPair() ? 2 : 1), kFormat.blockColumns);
     constexpr int kStackRows = countBlocks(Spec::kHeight, kFormat.blockRows);
@@ -155,6 +155,8 @@ public:
         matrix = index / kColumns / kStackRows;
         row = index / kColumns % kStackRows;
       }
+      if (kFormat.blockRows == 1 && isInGap<Spec>(spans, rows, row))
+        continue;
       float scale =
           makeEncoder(slot, *locateScale(slot.source, matrix, row, column))
               .getScale();
