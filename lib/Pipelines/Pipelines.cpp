@@ -66,6 +66,9 @@ static std::optional<StringRef> findConflict(const PipelineOptions &options) {
     return "keep-primal=false needs differentiate=true";
   if (!options.fuseOnly.empty() && !options.fuse)
     return "fuse-only needs fuse=true";
+  if (!options.fuse && options.foldGathers != "auto" &&
+      options.foldGathers != "never")
+    return "with fuse=false, fold-gathers must be auto or never";
   return std::nullopt;
 }
 
@@ -91,14 +94,16 @@ void moe::buildFusionStage(OpPassManager &pm, const PipelineOptions &options) {
     pm.addPass(createCSEPass());
   }
   if (options.fuse)
-    pm.addPass(createFusePass({options.target, options.backend, options.strict,
-                               splitNames(options.fuseOnly),
-                               options.fuseEpilogues, options.preciseMath}));
+    pm.addPass(
+        createFusePass({options.target, options.backend, options.strict,
+                        splitNames(options.fuseOnly), options.fuseEpilogues,
+                        options.preciseMath, options.foldGathers}));
 }
 
 static void addKernelPasses(OpPassManager &pm, const PipelineOptions &options) {
-  pm.addPass(createSplitLaunchesPass(
-      {options.target, options.backend, options.preciseMath, options.tiling}));
+  pm.addPass(createSplitLaunchesPass({options.target, options.backend,
+                                      options.preciseMath, options.tiling,
+                                      options.decode}));
   pm.addPass(createEmitKernelsPass());
   pm.addPass(createPlanBuffersPass());
 }

@@ -3,6 +3,7 @@ moefuse_library(MoEFuseTarget
   Plan/Gemm.cpp
   Plan/KernelOps.cpp
   Plan/Ports.cpp
+  Plan/Routing.cpp
   Plan/Standalone.cpp
   PointwiseNodes.cpp
   Target.cpp

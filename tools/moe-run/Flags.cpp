@@ -83,10 +83,11 @@ Expected<Flags> moe::parseFlags(int argc, char **argv,
 
   static PipelineFlag<std::string> backend(pipeline.backend, compiling),
       features(pipeline.features, compiling),
-      recipe(pipeline.recipe, compiling), tiling(pipeline.tiling, compiling);
+      recipe(pipeline.recipe, compiling), tiling(pipeline.tiling, compiling),
+      foldGathers(pipeline.foldGathers, compiling);
   static PipelineFlag<bool> strict(pipeline.strict, compiling),
       preciseMath(pipeline.preciseMath, compiling),
-      fuse(pipeline.fuse, compiling),
+      decode(pipeline.decode, compiling), fuse(pipeline.fuse, compiling),
       fuseEpilogues(pipeline.fuseEpilogues, compiling),
       differentiate(pipeline.differentiate, compiling),
       saveActivations(pipeline.saveActivations, compiling);

@@ -45,6 +45,10 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
       *this, "precise-math",
       llvm::cl::desc("Never use hardware approximations in activations"),
       llvm::cl::init(false)};
+  Option<bool> decode{
+      *this, "decode",
+      llvm::cl::desc("Let routed linears use the decode kernel for few rows"),
+      llvm::cl::init(true)};
   Option<std::string> recipe{
       *this, "recipe",
       llvm::cl::desc("Give every function this recipe, such as fp8_block")};
@@ -68,11 +72,16 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
                     llvm::cl::init(true)};
   Option<bool> fuseEpilogues{
       *this, "fuse-epilogues",
-      llvm::cl::desc("Whether any op may join a GEMM (unstable)"),
+      llvm::cl::desc("Whether a GEMM may take an epilogue (unstable)"),
       llvm::cl::init(true)};
   Option<std::string> fuseOnly{
       *this, "fuse-only",
       llvm::cl::desc("Fuse only in these functions, as in f,g (unstable)")};
+  Option<std::string> foldGathers{
+      *this, "fold-gathers",
+      llvm::cl::desc("Whether kernels gather their own operands: auto, always "
+                     "or never (unstable)"),
+      llvm::cl::init("auto")};
 };
 
 /// A whole pipeline is these three stages in order, each on a builtin.module.

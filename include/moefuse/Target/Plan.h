@@ -12,16 +12,24 @@ namespace mlir::moe {
 /// Ops that are to run as one: any one op; an activation, the linears that feed
 /// it and the quantizers of its results; a wgrad and the activation that is its
 /// bias's gradient; or the quantizers of one value, which `dequantize` may
-/// make.
+/// make. Beside any of these, `gather` is done by the loads of the op that
+/// reads it, or by the route that it follows.
 struct KernelOps {
   SmallVector<GroupedLinearOp, 2> linears = {};
   ActivationOp activation = {};
   GroupedWgradOp wgrad = {};
   DequantizeOp dequantize = {};
   SmallVector<QuantizeOp, 2> quantizers = {};
+  RelayoutOp relayout = {};
+  RouteOp route = {};
+  CombineOp combine = {};
+  GatherOp gather = {};
 
-  /// Just `op`, which is of one of the types above.
+  /// Just `op` if it is of one of the types above, and otherwise nothing.
   static KernelOps get(Operation *op);
+
+  /// Recovers the sets that fusion asked the backend about, in order.
+  static SmallVector<KernelOps, 2> partition(FusedOp fused);
 
   /// All of the above that are set.
   SmallVector<Operation *> getMembers() const;

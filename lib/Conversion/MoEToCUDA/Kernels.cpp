@@ -1,4 +1,4 @@
-//===- Kernels.cpp - Which ops make a kernel, and how it looks ------------===//
+//===- Kernels.cpp - Builds the kernel op of a plan -----------------------===//
 
 #include "Kernels.h"
 
@@ -8,66 +8,6 @@
 using namespace mlir;
 using namespace mlir::moe;
 using moefuse::KernelKind;
-
-/// Whether the next activation in the block is the first there to use `linear`.
-static bool isProducer(GroupedLinearOp linear) {
-  for (Operation *op = linear->getNextNode(); op; op = op->getNextNode()) {
-    bool usesIt = llvm::is_contained(op->getOperands(), linear.getResult());
-    if (usesIt || isa<ActivationOp>(op))
-      return usesIt && isa<ActivationOp>(op);
-  }
-  return false;
-}
-
-/// The ops of `fused`, if they are a wgrad and an activation.
-static std::optional<KernelOps> getWgradPair(FusedOp fused) {
-  auto wgrads = fused.getOps<GroupedWgradOp>();
-  auto activations = fused.getOps<ActivationOp>();
-  if (wgrads.empty() || activations.empty() ||
-      !llvm::hasNItems(fused.getBody()->without_terminator(), 2))
-    return std::nullopt;
-  return KernelOps{{}, *activations.begin(), *wgrads.begin()};
-}
-
-/// Whether `ops` make the input of `quantizer`, or already quantize it.
-static bool canTake(const KernelOps &ops, QuantizeOp quantizer) {
-  auto input = dyn_cast<OpResult>(quantizer.getInput());
-  if (ActivationOp activation = ops.activation)
-    return input && input.getOwner() == activation &&
-           coversGrid(activation.getResultRole(input.getResultNumber()));
-  if (ops.dequantize)
-    return input && input.getOwner() == ops.dequantize;
-  return !ops.quantizers.empty() &&
-         QuantizeOp(ops.quantizers.front()).getInput() == quantizer.getInput();
-}
-
-SmallVector<FusedStep, 2> moe::partition(FusedOp fused) {
-  if (std::optional<KernelOps> pair = getWgradPair(fused))
-    return {{*pair}};
-
-  // Linears wait for the activation that they feed. Canonicalization may have
-  // dropped such an input since fusion, so position alone does not tell.
-  SmallVector<FusedStep, 2> steps;
-  SmallVector<GroupedLinearOp, 2> producers;
-  for (Operation &op : fused.getBody()->without_terminator()) {
-    auto linear = dyn_cast<GroupedLinearOp>(op);
-    auto quantizer = dyn_cast<QuantizeOp>(op);
-    FusedStep *host = llvm::find_if(steps, [&](const FusedStep &step) {
-      return quantizer && canTake(step.ops, quantizer);
-    });
-    if (host != steps.end())
-      host->ops.quantizers.push_back(quantizer);
-    else if (linear && isProducer(linear))
-      producers.push_back(linear);
-    else if (auto activation = dyn_cast<ActivationOp>(op))
-      steps.push_back({{std::exchange(producers, {}), activation}});
-    else if (isa<RelayoutOp>(op))
-      steps.push_back({{}, &op});
-    else
-      steps.push_back({KernelOps::get(&op)});
-  }
-  return steps;
-}
 
 static std::string getKernelName(const KernelPlan &plan) {
   const moefuse::KernelSpec &spec = plan.spec;

@@ -1,4 +1,4 @@
-//===- Kernels.h - Which ops make a kernel, and how it looks ----*- C++ -*-===//
+//===- Kernels.h - Builds the kernel op of a plan ---------------*- C++ -*-===//
 
 #ifndef MOEFUSE_LIB_CONVERSION_MOETOCUDA_KERNELS_H
 #define MOEFUSE_LIB_CONVERSION_MOETOCUDA_KERNELS_H
@@ -7,15 +7,6 @@
 #include "moefuse/Target/Plan.h"
 
 namespace mlir::moe {
-
-/// Ops of a moe.fused that run as one, or else one that runs `alone`.
-struct FusedStep {
-  KernelOps ops;
-  Operation *alone = nullptr;
-};
-
-/// Recovers the sets of ops that fusion asked the backend about, in order.
-SmallVector<FusedStep, 2> partition(FusedOp fused);
 
 /// The kernel of `plan` with its region, as yet in no module.
 launch::KernelOp createKernel(const KernelPlan &plan, Location loc);

@@ -1,5 +1,6 @@
 //===- LaunchToLLVM.cpp - Turns launches into calls of the runtime --------===//
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/IRMapping.h"
@@ -96,6 +97,11 @@ Value SymbolBuilder::layOutWorkspace(
       lowered.map(rows.getResult(), count);
     } else if (matchPattern(&op, m_ConstantInt(&number))) {
       lowered.map(op.getResult(0), constant(number.getSExtValue()));
+    } else if (auto product = dyn_cast<arith::MulIOp>(op)) {
+      Value count =
+          LLVM::MulOp::create(builder, loc, lowered.lookup(product.getLhs()),
+                              lowered.lookup(product.getRhs()));
+      lowered.map(product.getResult(), count);
     } else if (auto slot = dyn_cast<launch::SlotOp>(op)) {
       atOffset(slot, end);
       end = LLVM::AddOp::create(builder, loc, end, getSlotBytes(slot));
@@ -209,10 +215,12 @@ static LogicalResult verifyPlanned(func::FuncOp function) {
 
   for (Operation &op : function.front().without_terminator()) {
     APInt number;
-    if (!isa<launch::RowsOp, launch::SlotOp, launch::ViewOp, launch::EnqueueOp>(
-            op) &&
-        !(matchPattern(&op, m_ConstantInt(&number)) &&
-          op.getResult(0).getType().isIndex()))
+    bool isCount =
+        (isa<arith::MulIOp>(op) || matchPattern(&op, m_ConstantInt(&number))) &&
+        op.getResult(0).getType().isIndex();
+    if (!isCount &&
+        !isa<launch::RowsOp, launch::SlotOp, launch::ViewOp, launch::EnqueueOp>(
+            op))
       return fail(&op) << op.getName();
   }
   return success();

@@ -1,10 +1,7 @@
 //===- PlanBuffers.cpp - Gives every value a buffer -----------------------===//
-//
-// Launches are ordered on one stream, and each waits for its predecessor before
-// it touches memory. So a buffer is free from the launch after its last use.
-//
-//===----------------------------------------------------------------------===//
 
+#include "Workspace.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
@@ -20,33 +17,10 @@ namespace mlir::moe {
 
 using namespace mlir;
 using namespace mlir::moe;
+using namespace mlir::moe::workspace;
 using launch::CallOp;
 
 namespace {
-
-/// `fixed + perRow * rows` bytes. `rows` is null if `perRow` is 0.
-struct Size {
-  int64_t fixed = 0, perRow = 0;
-  Value rows = {};
-};
-
-/// A result of a call, or if `value` is null its scratch.
-struct Temporary {
-  Value value;
-  Size size;
-  /// The first and the last call that need it.
-  Operation *first, *last;
-
-  bool overlaps(const Temporary &other) const {
-    return !last->isBeforeInBlock(other.first) &&
-           !other.last->isBeforeInBlock(first);
-  }
-};
-
-struct Slot {
-  Size size;
-  SmallVector<Temporary> tenants;
-};
 
 struct PlanBuffersPass : moe::impl::PlanBuffersPassBase<PlanBuffersPass> {
   void runOnOperation() override;
@@ -54,47 +28,9 @@ struct PlanBuffersPass : moe::impl::PlanBuffersPassBase<PlanBuffersPass> {
 
 } // namespace
 
-/// The layout of a temporary.
-static MemRefType getDenseType(Type type) {
-  RankedTensorType tensor = getStorageType(type);
-  return MemRefType::get(tensor.getShape(), tensor.getElementType());
-}
-
 static MemRefType getCallerType(Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
   return tensor ? getCallerBufferType(tensor) : getDenseType(type);
-}
-
-static Size makeSize(int64_t fixed, int64_t perRow, Value rows) {
-  APInt constant;
-  if (matchPattern(rows, m_ConstantInt(&constant)))
-    return {fixed + perRow * constant.getSExtValue()};
-  return {fixed, perRow, perRow == 0 ? Value() : rows};
-}
-
-/// How a call's result has its first extent, unless that is the call's rows.
-static launch::ExtentAttr getExtent(Value value) {
-  return dyn_cast_if_present<launch::ExtentAttr>(
-      getStorageType(value.getType()).getEncoding());
-}
-
-/// Rounds up where the extent is a quotient, so that the size stays affine.
-static Size getSize(Value value, Value rows) {
-  MemRefType type = getDenseType(value.getType());
-  int64_t rowBytes = type.getElementTypeBitWidth() / 8 *
-                     ShapedType::getNumElements(type.getShape().drop_front());
-  if (!type.isDynamicDim(0))
-    return {type.getDimSize(0) * rowBytes};
-  launch::ExtentAttr extent = getExtent(value);
-  if (!extent)
-    return makeSize(0, rowBytes, rows);
-  return makeSize(llvm::divideCeilSigned(rowBytes * extent.getOffset(),
-                                         extent.getDivisor()),
-                  llvm::divideCeilSigned(rowBytes, extent.getDivisor()), rows);
-}
-
-static moefuse::KernelSpec getSpec(CallOp call, SymbolTable &symbols) {
-  return symbols.lookup<launch::KernelOp>(call.getKernel()).parseSpec();
 }
 
 static LogicalResult verifySplit(func::FuncOp function) {
@@ -110,92 +46,14 @@ static LogicalResult verifySplit(func::FuncOp function) {
 
   Block &body = function.front();
   for (Operation &op : body.without_terminator())
-    if (!isa<CallOp, launch::RowsOp>(op) && !matchPattern(&op, m_Constant()))
+    if (!isa<CallOp, launch::RowsOp, arith::MulIOp>(op) &&
+        !matchPattern(&op, m_Constant()))
       return fail(&op) << op.getName();
   DenseSet<Value> returned;
   for (Value value : body.getTerminator()->getOperands())
     if (!value.getDefiningOp<CallOp>() || !returned.insert(value).second)
       return fail(body.getTerminator()) << "a result without a call of its own";
   return success();
-}
-
-/// For each of the first results of `call`, the input that may lie in its
-/// buffer: a wgrad's addend, or a masked activation's destinations.
-static ValueRange getUpdatedInputs(CallOp call, SymbolTable &symbols) {
-  moefuse::KernelSpec spec = getSpec(call, symbols);
-  if (spec.mask)
-    return call.getInputs().take_back(call.getNumResults());
-  bool hasAddend = spec.kind == moefuse::KernelKind::Wgrad && spec.accumulates;
-  return call.getInputs().take_back(hasAddend);
-}
-
-/// Maps each value that is updated in place to the last of its chain, and so to
-/// the value whose buffer it shares. An argument is never one: the caller
-/// decides whether it is also the result.
-static DenseMap<Value, Value> findUpdatedValues(Block &body,
-                                                SymbolTable &symbols) {
-  DenseMap<Value, Value> updates;
-  for (Operation &op : llvm::reverse(body))
-    if (auto call = dyn_cast<CallOp>(op))
-      for (auto [input, result] :
-           llvm::zip_first(getUpdatedInputs(call, symbols), call.getResults()))
-        if (input.getDefiningOp<CallOp>() && input.hasOneUse()) {
-          Value last = updates.lookup_or(result, Value(result));
-          updates[input] = last;
-        }
-  return updates;
-}
-
-static SmallVector<Temporary>
-findTemporaries(Block &body, const DenseMap<Value, Value> &updates,
-                SymbolTable &symbols) {
-  SmallVector<Temporary> temporaries;
-  DenseSet<Value> placed;
-  for (CallOp call : body.getOps<CallOp>()) {
-    for (Value result : call.getResults()) {
-      // An updated buffer lives from the first call of its chain.
-      Value value = updates.lookup_or(result, result);
-      if (!placed.insert(value).second)
-        continue;
-      Operation *last = value.getDefiningOp();
-      for (Operation *user : value.getUsers())
-        if (last->isBeforeInBlock(user))
-          last = user;
-      if (last != body.getTerminator())
-        temporaries.push_back(
-            {value, getSize(value, call.getRows()), call, last});
-    }
-    auto [fixed, perRow] = getSpec(call, symbols).getScratch();
-    if (fixed > 0 || perRow > 0)
-      temporaries.push_back(
-          {Value(), makeSize(fixed, perRow, call.getRows()), call, call});
-  }
-  return temporaries;
-}
-
-/// Largest first, each into the first slot that is free for its lifetime.
-/// Tenants of a slot have one row count, which keeps its size affine.
-static SmallVector<Slot> assignSlots(ArrayRef<Temporary> temporaries) {
-  auto order = llvm::to_vector(llvm::make_pointer_range(temporaries));
-  // Equal sizes stay in program order.
-  llvm::sort(order, [](const Temporary *a, const Temporary *b) {
-    return std::tie(b->size.perRow, b->size.fixed, a) <
-           std::tie(a->size.perRow, a->size.fixed, b);
-  });
-  SmallVector<Slot> slots;
-  for (const Temporary &temporary : llvm::make_pointee_range(order)) {
-    Slot *slot = llvm::find_if(slots, [&](const Slot &slot) {
-      return slot.size.rows == temporary.size.rows &&
-             llvm::none_of(slot.tenants, [&](const Temporary &tenant) {
-               return tenant.overlaps(temporary);
-             });
-    });
-    if (slot == slots.end())
-      slot = &slots.emplace_back(Slot{temporary.size, {}});
-    slot->size.fixed = std::max(slot->size.fixed, temporary.size.fixed);
-    slot->tenants.push_back(temporary);
-  }
-  return slots;
 }
 
 namespace {
@@ -281,9 +139,9 @@ void PlanBuffersPass::runOnOperation() {
       return signalPassFailure();
     Block &body = function.front();
     Buffers buffers;
+    orderCalls(body, symbols);
     DenseMap<Value, Value> updates = findUpdatedValues(body, symbols);
-    placeTemporaries(assignSlots(findTemporaries(body, updates, symbols)),
-                     buffers);
+    placeTemporaries(assignSlots(body, symbols), buffers);
     convertSignature(function, buffers);
     for (auto [input, last] : updates)
       buffers.ofValue.map(input, buffers.ofValue.lookup(last));

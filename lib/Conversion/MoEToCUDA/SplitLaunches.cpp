@@ -27,6 +27,7 @@ struct Settings {
   BackendChooser backends;
   bool preciseMath;
   std::optional<moefuse::Tiling> tiling;
+  bool decode;
 };
 
 /// Builds a function's calls beside its moe ops, which it erases only at the
@@ -54,6 +55,7 @@ private:
                                        Operation *anchor);
   LogicalResult chooseTiling(moefuse::KernelSpec &spec, Operation *op);
   FailureOr<Value> getRows(const KernelPlan &plan);
+  Value getRows(BlockArgument argument, int64_t factor);
   SmallVector<Value> getLowered(Value value) const;
 
   func::FuncOp function;
@@ -63,7 +65,8 @@ private:
   OpBuilder builder;
   /// From the original values to the calls' results and the new arguments.
   DenseMap<Piece, Value> lowered;
-  /// One value for each row count, by its argument or its constant.
+  /// One value for each row count: by its argument and factor, or by its
+  /// constant.
   DenseMap<std::pair<Value, int64_t>, Value> rowValues;
 };
 
@@ -99,9 +102,20 @@ static void reportChoice(Operation *gemm, const BackendChooser::Choice &choice,
     emitRemark(gemm->getLoc(), message);
 }
 
-/// The type of a piece that a call writes.
-static Type getResultType(Piece piece) {
+/// `tensor`, whose first extent is `extent` of its call's rows.
+static Type withExtent(RankedTensorType tensor, RowExtent extent) {
+  if (!tensor.isDynamicDim(0) || extent.isIdentity())
+    return tensor;
+  return tensor.cloneWithEncoding(launch::ExtentAttr::get(
+      tensor.getContext(), extent.offset, extent.divisor));
+}
+
+/// The type of a piece that a kernel of `spec` writes.
+static Type getResultType(Piece piece, const moefuse::KernelSpec &spec) {
   auto [value, part] = piece;
+  if (spec.kind == KernelKind::Combine || isa<RoutingType>(value.getType()))
+    return withExtent(getStorageType(value.getType()),
+                      {/*offset=*/0, /*divisor=*/spec.topK});
   if (part == Part::Whole)
     return value.getType();
   auto type = cast<QuantizedType>(value.getType());
@@ -109,12 +123,15 @@ static Type getResultType(Piece piece) {
   RankedTensorType tensor = isCodes ? type.getDataType() : type.getScaleType();
   if (!tensor.isDynamicDim(0))
     return tensor;
-  RowExtent extent =
-      isCodes ? type.getDataRowExtent() : *type.getScaleRowExtent();
-  if (extent.isIdentity())
-    return tensor;
-  return tensor.cloneWithEncoding(launch::ExtentAttr::get(
-      type.getContext(), extent.offset, extent.divisor));
+  return withExtent(tensor, isCodes ? type.getDataRowExtent()
+                                    : *type.getScaleRowExtent());
+}
+
+/// Only after a route do few rows mean few tokens, and so weights that are read
+/// once for next to no arithmetic.
+static bool isRoutedLinear(const KernelPlan &plan) {
+  return plan.spec.kind == KernelKind::Linear &&
+         getYielded(plan.reads.front().first).getDefiningOp<RouteOp>();
 }
 
 SmallVector<Value> FunctionSplitter::getLowered(Value value) const {
@@ -135,21 +152,34 @@ FailureOr<Value> FunctionSplitter::getRows(const KernelPlan &plan) {
     return emitError(loc) << "expected at most " << moefuse::kMaxRows
                           << " rows, but got " << *count->constant;
 
-  Value &rows = rowValues[{count->constant ? Value() : count->argument,
-                           count->constant.value_or(0)}];
-  if (rows)
-    return rows;
+  return count->constant ? getRows(BlockArgument(), *count->constant)
+                         : getRows(count->argument, count->extent.factor);
+}
+
+/// `factor` times the rows of `argument`, or just `factor` if that is null.
+Value FunctionSplitter::getRows(BlockArgument argument, int64_t factor) {
+  if (Value known = rowValues.lookup({argument, factor}))
+    return known;
+  Location loc = function.getLoc();
   auto atEntry = OpBuilder::atBlockBegin(&function.front());
-  if (count->constant)
-    return rows = arith::ConstantIndexOp::create(atEntry, function.getLoc(),
-                                                 *count->constant);
-  IntegerAttr offset;
-  if (auto type = dyn_cast<QuantizedType>(count->argument.getType());
-      type && type.getDataRowExtent().offset != 0)
-    offset = atEntry.getI64IntegerAttr(type.getDataRowExtent().offset);
-  return rows = launch::RowsOp::create(
-             atEntry, function.getLoc(), atEntry.getIndexType(),
-             getLowered(count->argument).front(), offset);
+  Value rows;
+  if (!argument) {
+    rows = arith::ConstantIndexOp::create(atEntry, loc, factor);
+  } else if (factor == 1) {
+    IntegerAttr offset;
+    if (auto type = dyn_cast<QuantizedType>(argument.getType());
+        type && type.getDataRowExtent().offset != 0)
+      offset = atEntry.getI64IntegerAttr(type.getDataRowExtent().offset);
+    rows = launch::RowsOp::create(atEntry, loc, atEntry.getIndexType(),
+                                  getLowered(argument).front(), offset);
+  } else {
+    Value tokens = getRows(argument, 1);
+    atEntry.setInsertionPointAfterValue(tokens);
+    Value slots = arith::ConstantIndexOp::create(atEntry, loc, factor);
+    rows = arith::MulIOp::create(atEntry, loc, tokens, slots);
+  }
+  rowValues[{argument, factor}] = rows;
+  return rows;
 }
 
 LogicalResult FunctionSplitter::chooseTiling(moefuse::KernelSpec &spec,
@@ -176,6 +206,9 @@ FunctionSplitter::createCall(llvm::Expected<KernelPlan> &plan,
   plan->spec.preciseMath |= plan->activation && settings.preciseMath;
   if (plan->spec.isGemm() && failed(chooseTiling(plan->spec, anchor)))
     return failure();
+  plan->spec.mayDecode = settings.decode && !settings.tiling &&
+                         isRoutedLinear(*plan) &&
+                         moefuse::canDecode(plan->spec);
   FailureOr<Value> rows = getRows(*plan);
   if (failed(rows))
     return failure();
@@ -188,10 +221,11 @@ FunctionSplitter::createCall(llvm::Expected<KernelPlan> &plan,
 
   launch::KernelOp kernel = createKernel(*plan, anchor->getLoc());
   symbols.insert(kernel, function->getIterator());
-  return launch::CallOp::create(
-      builder, kernel.getLoc(),
-      llvm::map_to_vector(plan->writes, getResultType), kernel.getSymName(),
-      *rows, inputs);
+  auto types = llvm::map_to_vector(plan->writes, [&](Piece piece) {
+    return getResultType(piece, plan->spec);
+  });
+  return launch::CallOp::create(builder, kernel.getLoc(), types,
+                                kernel.getSymName(), *rows, inputs);
 }
 
 /// Errors, and the kernel's location, are those of `anchor`.
@@ -247,9 +281,8 @@ LogicalResult FunctionSplitter::splitFused(FusedOp fused) {
            << llvm::join(names, "' or '") << "', but got '"
            << fused.getBackend() << "'; moe-inline-fused undoes fusion";
 
-  for (const FusedStep &step : partition(fused))
-    if (failed(step.alone ? split(step.alone)
-                          : splitKernelOps(step.ops, candidates[index])))
+  for (const KernelOps &ops : KernelOps::partition(fused))
+    if (failed(splitKernelOps(ops, candidates[index])))
       return failure();
   for (Value result : fused.getResults())
     for (auto [piece, value] :
@@ -263,10 +296,6 @@ LogicalResult FunctionSplitter::split(Operation *op) {
     return splitFused(fused);
   if (auto groups = dyn_cast<GroupsOp>(op))
     return addLaunch(planGroups(groups, settings.target), op);
-  if (auto relayout = dyn_cast<RelayoutOp>(op))
-    return addLaunch(planCopy(relayout.getInput(), relayout,
-                              relayout.getGroups(), settings.target),
-                     op);
   return splitKernelOps(KernelOps::get(op));
 }
 
@@ -289,8 +318,8 @@ FunctionSplitter::copyResult(OpOperand &returned) {
   auto tensor = dyn_cast<RankedTensorType>(value.getType());
   bool runsAgain = source && tensor && tensor.getRank() != 2;
   if (!runsAgain && isCopyable(value.getType())) {
-    llvm::Expected<KernelPlan> plan =
-        planCopy(value, value, /*groups=*/{}, settings.target);
+    llvm::Expected<KernelPlan> plan = planCopy(
+        value, value, getGroupsWithUnwrittenRows(value), settings.target);
     FailureOr<launch::CallOp> call = createCall(plan, returned.getOwner());
     if (failed(call))
       return failure();
@@ -366,6 +395,9 @@ LogicalResult FunctionSplitter::run() {
   body.eraseArguments([](BlockArgument argument) {
     return isa<QuantizedType>(argument.getType());
   });
+  for (BlockArgument argument : body.getArguments())
+    if (isa<RoutingType>(argument.getType()))
+      argument.setType(getStorageType(argument.getType()));
   FunctionType type = builder.getFunctionType(body.getArgumentTypes(),
                                               returnOp.getOperandTypes());
   if (type != function.getFunctionType()) {
@@ -393,7 +425,7 @@ FailureOr<Settings> SplitLaunchesPass::readSettings() {
     return failure();
 
   Settings settings{*resolved, *backends, preciseMath,
-                    moefuse::Tiling::parse(tiling)};
+                    moefuse::Tiling::parse(tiling), decode};
   if (!tiling.empty() && !settings.tiling)
     return emitError(loc)
            << "expected a tiling such as 128x256-cooperative-2, but got '"

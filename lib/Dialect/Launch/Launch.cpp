@@ -89,9 +89,21 @@ static OperandCounts countOperands(const moefuse::Port &result,
 SmallVector<bool> moe::launch::getWrittenOperands(const KernelSpec &spec) {
   if (spec.kind == KernelKind::Groups)
     return {false, true};
+  if (spec.kind == KernelKind::Route) {
+    SmallVector<bool> written(1 + spec.inputs.size(), false);
+    written.append(2 + spec.inputs.size(), true);
+    return written;
+  }
+  if (spec.kind == KernelKind::Gather || spec.kind == KernelKind::Combine) {
+    size_t pieces = !spec.inputs.empty() && spec.inputs[0].format ? 2 : 1;
+    SmallVector<bool> written(1 + pieces, false);
+    written.append(pieces, true);
+    return written;
+  }
 
   // A mask's ids take the place of the groups.
   SmallVector<bool> written(spec.groups > 0 && spec.height == 0, false);
+  written.append(spec.gathered != moefuse::Gathered::None, false);
   const size_t perMatrix = spec.formats.empty() ? 1 : 2;
   if (spec.kind == KernelKind::Linear)
     written.append(perMatrix, false);

@@ -6,6 +6,7 @@ moefuse_library(MoEFuseTransforms
   Differentiate/Pass.cpp
   Differentiate/Scalars.cpp
   Differentiate/Tensors.cpp
+  FoldGathers.cpp
   Fuse.cpp
   FuseBiasGradients.cpp
   FuseQuantizers.cpp

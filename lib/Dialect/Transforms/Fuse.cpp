@@ -5,6 +5,7 @@
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "moefuse/Dialect/Transforms/Passes.h"
 #include "moefuse/Target/Target.h"
+#include "llvm/ADT/StringSwitch.h"
 
 namespace mlir::moe {
 #define GEN_PASS_DEF_FUSEPASS
@@ -18,20 +19,25 @@ namespace {
 struct FusePass : moe::impl::FusePassBase<FusePass> {
   using Base::Base;
   FailureOr<SmallVector<Operation *>> selectRoots();
+  FailureOr<GatherFolding> readFolding();
+  SmallVector<Verdict> fuse(Operation *root, const BackendChooser &backends,
+                            GatherFolding folding);
   void runOnOperation() override;
 };
 } // namespace
 
 /// Gives the remark to the context's remark engine if that asks for it. An opt
 /// tool always has an engine, but by default one that drops everything.
-static void report(Location loc, bool isWhole, StringRef message) {
+static void report(const Verdict &verdict) {
   constexpr auto options =
       remark::RemarkOpts::name("Window").category("moe-fuse");
-  if (auto inFlight =
-          isWhole ? remark::passed(loc, options) : remark::missed(loc, options))
-    inFlight << message;
+  auto *emit = verdict.isOptional ? remark::analysis : remark::missed;
+  if (verdict.isWhole)
+    emit = remark::passed;
+  if (auto inFlight = emit(verdict.loc, options))
+    inFlight << verdict.message;
   else
-    emitRemark(loc, message);
+    emitRemark(verdict.loc, verdict.message);
 }
 
 /// The module, or those of its functions that the option `only` names.
@@ -51,6 +57,43 @@ FailureOr<SmallVector<Operation *>> FusePass::selectRoots() {
   return roots;
 }
 
+FailureOr<GatherFolding> FusePass::readFolding() {
+  auto folding = llvm::StringSwitch<std::optional<GatherFolding>>(foldGathers)
+                     .Case("auto", GatherFolding::WhereFaster)
+                     .Case("always", GatherFolding::Always)
+                     .Case("never", GatherFolding::Never)
+                     .Default(std::nullopt);
+  if (!folding)
+    return emitError(getOperation().getLoc())
+           << "expected fold-gathers to be auto, always or never, but got '"
+           << foldGathers.getValue() << "'";
+  return *folding;
+}
+
+SmallVector<Verdict> FusePass::fuse(Operation *root,
+                                    const BackendChooser &backends,
+                                    GatherFolding folding) {
+  // The CPU would compute a folded gather once for each user.
+  bool foldsGathers = backends.getTarget().getArch() != "cpu";
+  SmallVector<Verdict> verdicts = fuseWindows(root, backends, epilogues);
+  if (foldsGathers) {
+    SmallVector<Verdict> moved = hoistQuantizers(root, backends, folding);
+    verdicts.append(moved);
+    // A quantizer may have arrived at an activation. What does not fuse whole
+    // has been reported.
+    if (!moved.empty())
+      llvm::copy_if(fuseWindows(root, backends, epilogues),
+                    std::back_inserter(verdicts),
+                    [](const Verdict &verdict) { return verdict.isWhole; });
+  }
+  verdicts.append(fuseQuantizers(root, backends));
+  if (epilogues)
+    verdicts.append(fuseBiasGradients(root, backends));
+  if (foldsGathers)
+    verdicts.append(moe::foldGathers(root, backends, folding));
+  return verdicts;
+}
+
 void FusePass::runOnOperation() {
   ModuleOp module = getOperation();
   FailureOr<TargetAttr> resolved = resolveTarget(module, target);
@@ -62,19 +105,16 @@ void FusePass::runOnOperation() {
     return signalPassFailure();
 
   FailureOr<SmallVector<Operation *>> roots = selectRoots();
-  if (failed(roots))
+  FailureOr<GatherFolding> folding = readFolding();
+  if (failed(roots) || failed(folding))
     return signalPassFailure();
 
   SmallVector<Verdict> verdicts;
-  for (Operation *root : *roots) {
-    verdicts.append(fuseWindows(root, *backends, epilogues));
-    verdicts.append(fuseQuantizers(root, *backends));
-    if (epilogues)
-      verdicts.append(fuseBiasGradients(root, *backends));
-  }
+  for (Operation *root : *roots)
+    verdicts.append(fuse(root, *backends, *folding));
   for (const Verdict &verdict : verdicts) {
-    if (verdict.isWhole || !strict) {
-      report(verdict.loc, verdict.isWhole, verdict.message);
+    if (verdict.isWhole || verdict.isOptional || !strict) {
+      report(verdict);
       continue;
     }
     emitError(verdict.loc, verdict.message).attachNote()

@@ -151,7 +151,9 @@ private:
       if (auto linear = getYielded(input).getDefiningOp<GroupedLinearOp>();
           linear && linear->getParentOfType<FusedOp>())
         fusion.decisions[activation].decline(
-            linear, "it is fused with another activation");
+            linear, linear->getBlock()->getOps<ActivationOp>().empty()
+                        ? "it is fused already"
+                        : "it is fused with another activation");
   }
 
   KernelOps acceptInTurn(ArrayRef<GroupedLinearOp> candidates,

@@ -15,7 +15,12 @@ struct Verdict {
   /// Whether all of them joined.
   bool isWhole;
   std::string message;
+  /// Whether running apart is an ordinary outcome, which `strict` accepts.
+  bool isOptional = false;
 };
+
+/// When a gather of a matrix folds into kernels that can take it.
+enum class GatherFolding : uint8_t { WhereFaster, Always, Never };
 
 /// The state of a pattern that judges each match at once.
 struct FusionRun {
@@ -37,6 +42,18 @@ SmallVector<Verdict> fuseQuantizers(Operation *root,
 /// Joins each bias's gradient in `root` with a wgrad of the same gradient.
 SmallVector<Verdict> fuseBiasGradients(Operation *root,
                                        const BackendChooser &backends);
+
+/// Moves quantizers above the gathers in `root`, where the linears that read
+/// them would then gather the codes. Each verdict is one that moved.
+SmallVector<Verdict> hoistQuantizers(Operation *root,
+                                     const BackendChooser &backends,
+                                     GatherFolding folding);
+
+/// Folds each gather in `root` into its route, or into the kernels that read
+/// it. Those are to have their other members already.
+SmallVector<Verdict> foldGathers(Operation *root,
+                                 const BackendChooser &backends,
+                                 GatherFolding folding);
 
 /// The quantizers of `value` that stand in `block`, in order.
 SmallVector<QuantizeOp> findQuantizers(Value value, Block *block);

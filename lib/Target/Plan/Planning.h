@@ -71,6 +71,21 @@ llvm::Expected<KernelPlan> planWgrad(const KernelOps &ops,
 KernelPlan startQuantize(Value value, moefuse::DataType plain, Value groups,
                          TargetAttr target);
 
+//===----------------------------------------------------------------------===//
+// Routing.cpp
+//===----------------------------------------------------------------------===//
+
+/// `gather` may be null.
+llvm::Expected<KernelPlan> planRoute(RouteOp route, GatherOp gather,
+                                     TargetAttr target);
+llvm::Expected<KernelPlan> planGather(GatherOp gather, TargetAttr target);
+llvm::Expected<KernelPlan> planCombine(CombineOp combine, TargetAttr target);
+
+/// Makes `plans`, which read the result of `ops.gather`, read its input through
+/// the routing. Nothing else about them changes.
+llvm::Error foldGather(KernelPlans &plans, const KernelOps &ops,
+                       TargetAttr target);
+
 } // namespace mlir::moe::planning
 
 #endif // MOEFUSE_LIB_TARGET_PLAN_PLANNING_H

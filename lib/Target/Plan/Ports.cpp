@@ -61,7 +61,9 @@ KernelPlan planning::startPlan(moefuse::KernelKind kind, Value groups,
   plan.spec.arch = target.getArch().str();
   plan.withRows = withRows;
   if (groups) {
-    plan.spec.groups = cast<GroupsType>(groups.getType()).getCount();
+    auto type = cast<GroupsType>(groups.getType());
+    plan.spec.groups = type.getCount();
+    plan.spec.hasGaps = type.isMasked();
     addRead(plan, groups);
   }
   return plan;
@@ -236,7 +238,7 @@ llvm::Error planning::checkGroups(const KernelOps &ops, Value groups) {
     int64_t blockRows = quantizer.getType().getFormat().getBlockRows();
     if (groups && !quantizer.getGroups() && blockRows != 1 &&
         !(blockRows == moefuse::kWholeAxis && activation &&
-          activation.getGroups()))
+          activation.getGroups() && !areMasked(groups)))
       return decline("the quantizer has no groups, and its blocks span rows");
   }
   return llvm::Error::success();

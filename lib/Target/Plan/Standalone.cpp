@@ -187,14 +187,16 @@ llvm::Expected<KernelPlan> moe::planGroups(GroupsOp op, TargetAttr target) {
   plan.spec.groups = op.getType().getCount();
   plan.spec.type = getDataType(op.getSource());
   plan.spec.sourceHasEnds = op.getEncoding() == GroupsEncoding::Ends;
+  plan.spec.hasGaps = op.getType().isMasked();
   addRead(plan, op.getSource());
   plan.writes.emplace_back(op, Part::Whole);
   return finishPlan(std::move(plan), target);
 }
 
-llvm::Expected<KernelPlans> moe::planKernels(const KernelOps &ops,
-                                             moefuse::GemmBackend backend,
-                                             TargetAttr target) {
+/// The launches of `ops`, as if the result of their gather were in memory.
+static llvm::Expected<KernelPlans> planReaders(const KernelOps &ops,
+                                               moefuse::GemmBackend backend,
+                                               TargetAttr target) {
   // No kernel has finished a value by the time that it needs its scales.
   SmallVector<Operation *> members = ops.getMembers();
   for (QuantizeOp quantizer : ops.quantizers)
@@ -215,5 +217,24 @@ llvm::Expected<KernelPlans> moe::planKernels(const KernelOps &ops,
     return planLinear(ops, backend, target);
   if (activation)
     return planActivation(ops, target);
+  if (RelayoutOp relayout = ops.relayout)
+    return asList(
+        planCopy(relayout.getInput(), relayout, relayout.getGroups(), target));
+  if (ops.combine)
+    return asList(planCombine(ops.combine, target));
   return asList(planConversion(ops, target));
+}
+
+llvm::Expected<KernelPlans> moe::planKernels(const KernelOps &ops,
+                                             moefuse::GemmBackend backend,
+                                             TargetAttr target) {
+  if (ops.route)
+    return asList(planRoute(ops.route, ops.gather, target));
+  if (ops.gather && ops.getMembers().size() == 1)
+    return asList(planGather(ops.gather, target));
+  llvm::Expected<KernelPlans> plans = planReaders(ops, backend, target);
+  if (plans && ops.gather)
+    if (llvm::Error error = foldGather(*plans, ops, target))
+      return error;
+  return plans;
 }

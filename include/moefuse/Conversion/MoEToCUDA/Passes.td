@@ -10,9 +10,10 @@ def SplitLaunchesPass : Pass<"moe-split-launches", "::mlir::ModuleOp"> {
   let description = [{
     In a `moe.fused`, the activation and the linears before it become one
     kernel, which does as much for the quantizers as it can. So do a wgrad and
-    its bias's gradient, and the quantizers of one value. Every other op becomes
-    its own. A quantized value becomes two, its codes and its scales. Afterwards
-    each result of a function is a distinct result of a call, so that it can be
+    its bias's gradient, and the quantizers of one value. A gather there is part
+    of its route or of the kernel that reads it. Every other op becomes its own.
+    A quantized value becomes two, its codes and its scales. Afterwards each
+    result of a function is a distinct result of a call, so that it can be
     written in place.
 
     A remark says why each GEMM has the backend that it has.
@@ -28,7 +29,9 @@ def SplitLaunchesPass : Pass<"moe-split-launches", "::mlir::ModuleOp"> {
     Option<"preciseMath", "precise-math", "bool", "false",
            "Never use hardware approximations in activations">,
     Option<"tiling", "tiling", "std::string", "",
-           "Force a tiling, as in 128x256-cooperative-2">
+           "Force a tiling, as in 128x256-cooperative-2">,
+    Option<"decode", "decode", "bool", "true",
+           "Let routed linears use the decode kernel for few rows">
   ];
 }
 
@@ -44,7 +47,7 @@ def PlanBuffersPass : Pass<"moe-plan-buffers", "::mlir::ModuleOp"> {
     place. Other values, and the kernels' scratch, share slots of the workspace
     wherever their lifetimes allow. A wgrad's addend or a masked activation's
     destination lies in the result's buffer, if another call made it and nothing
-    else uses it.
+    else uses it. Independent calls change places if that shrinks the workspace.
   }];
   let dependentDialects = ["::mlir::moe::launch::LaunchDialect"];
 }

@@ -87,6 +87,9 @@ def Launch_YieldOp : Launch_Op<"yield", [
 
 def Launch_RowsOp : Launch_Op<"rows", [Pure]> {
   let summary = "The first extent of a function argument, less an offset";
+  let description = [{
+    The rows of a routing are an `arith.muli` of its tokens and a constant.
+  }];
   let arguments = (ins AnyTypeOf<[AnyNon0RankedTensor,
                                   AnyNon0RankedMemRef]>:$source,
                        OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$offset);

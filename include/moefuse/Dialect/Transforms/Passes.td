@@ -75,7 +75,8 @@ def FusePass : Pass<"moe-fuse", "::mlir::ModuleOp"> {
     its quantizers and the linears that it feeds, as far as the backend can run
     them. Each window gets one remark, at its activation, that says what fused
     and why the rest did not. Likewise joins the other quantizers of one value,
-    and a bias's gradient with a wgrad of the same gradient.
+    and a bias's gradient with a wgrad of the same gradient. For a GPU, it then
+    folds each gather into its route or into the kernels that read it.
   }];
   let dependentDialects = ["::mlir::moe::MoEDialect"];
   let options = [
@@ -88,9 +89,11 @@ def FusePass : Pass<"moe-fuse", "::mlir::ModuleOp"> {
     ListOption<"only", "only", "std::string",
                "Fuse only in these functions (unstable)">,
     Option<"epilogues", "epilogues", "bool", "true",
-           "Whether any op may join a GEMM (unstable)">,
+           "Whether a GEMM may take an epilogue (unstable)">,
     Option<"preciseMath", "precise-math", "bool", "false",
-           "Keep activations from backends that may approximate them">
+           "Keep activations from backends that may approximate them">,
+    Option<"foldGathers", "fold-gathers", "std::string", [{"auto"}],
+           "auto, always or never (unstable)">
   ];
 }
 

@@ -1,0 +1,126 @@
+//===- OrderCalls.cpp - Orders launches to shorten large lifetimes --------===//
+//
+// Finding the best order is NP-hard. Two rules serve a layer: make no value
+// before a call needs it, and make at once a call that frees more than it
+// takes.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Workspace.h"
+
+#include "llvm/ADT/SetVector.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+using namespace mlir::moe::workspace;
+using launch::CallOp;
+
+/// The part of a size that is to be kept small.
+using Measure = int64_t Size::*;
+
+namespace {
+class Scheduler {
+public:
+  Scheduler(ArrayRef<CallOp> calls, Measure measure);
+
+  SmallVector<CallOp> run();
+
+private:
+  void demand(CallOp call);
+  bool isReady(CallOp call) const;
+  /// By how much `call` changes what is live.
+  int64_t getGrowth(CallOp call) const;
+
+  ArrayRef<CallOp> calls;
+  Measure measure;
+  /// The length of the longest chain of calls that ends in each.
+  DenseMap<Operation *, unsigned> depths;
+  SetVector<Operation *> order;
+};
+} // namespace
+
+static SmallVector<CallOp> getProducers(CallOp call) {
+  SmallVector<CallOp> producers;
+  for (Value input : call.getInputs())
+    if (auto producer = input.getDefiningOp<CallOp>())
+      producers.push_back(producer);
+  return producers;
+}
+
+Scheduler::Scheduler(ArrayRef<CallOp> calls, Measure measure)
+    : calls(calls), measure(measure) {
+  for (CallOp call : calls) {
+    unsigned depth = 0;
+    for (CallOp producer : getProducers(call))
+      depth = std::max(depth, depths.lookup(producer) + 1);
+    depths[call] = depth;
+  }
+}
+
+bool Scheduler::isReady(CallOp call) const {
+  return !order.contains(call) &&
+         llvm::all_of(getProducers(call), [&](CallOp producer) {
+           return order.contains(producer);
+         });
+}
+
+int64_t Scheduler::getGrowth(CallOp call) const {
+  int64_t growth = 0;
+  for (Value result : call.getResults())
+    if (llvm::all_of(result.getUsers(), llvm::IsaPred<CallOp>))
+      growth += getSize(result).*measure;
+  auto isDone = [&](Operation *user) {
+    return user == call || order.contains(user);
+  };
+  for (Value input : DenseSet<Value>(llvm::from_range, call.getInputs()))
+    if (input.getDefiningOp<CallOp>() && llvm::all_of(input.getUsers(), isDone))
+      growth -= getSize(input).*measure;
+  return growth;
+}
+
+void Scheduler::demand(CallOp call) {
+  if (order.contains(call))
+    return;
+  // What a short chain makes would otherwise wait for the whole of a long one.
+  SmallVector<CallOp> producers = getProducers(call);
+  llvm::sort(producers, [&](CallOp a, CallOp b) {
+    unsigned ofA = depths.lookup(a), ofB = depths.lookup(b);
+    return ofA != ofB ? ofA > ofB : a->isBeforeInBlock(b);
+  });
+  for (CallOp producer : producers)
+    demand(producer);
+
+  auto frees = [&](CallOp other) {
+    return isReady(other) && getGrowth(other) < 0;
+  };
+  order.insert(call);
+  for (const CallOp *next; (next = llvm::find_if(calls, frees)) != calls.end();)
+    order.insert(*next);
+}
+
+SmallVector<CallOp> Scheduler::run() {
+  for (CallOp call : calls)
+    if (llvm::none_of(call->getUsers(), llvm::IsaPred<CallOp>))
+      demand(call);
+  return llvm::map_to_vector(order, llvm::CastTo<CallOp>);
+}
+
+void workspace::orderCalls(Block &body, SymbolTable &symbols) {
+  Measure measure =
+      body.getOps<launch::RowsOp>().empty() ? &Size::fixed : &Size::perRow;
+  auto getTotal = [&] {
+    int64_t total = 0;
+    for (const Slot &slot : assignSlots(body, symbols))
+      total += slot.size.*measure;
+    return total;
+  };
+  auto impose = [&](ArrayRef<CallOp> order) {
+    for (CallOp call : order)
+      call->moveBefore(body.getTerminator());
+  };
+  auto original = llvm::to_vector(body.getOps<CallOp>());
+  int64_t before = getTotal();
+  impose(Scheduler(original, measure).run());
+  if (getTotal() >= before)
+    impose(original);
+}
