@@ -207,12 +207,6 @@ static Violation checkFormats(const KernelSpec &spec) {
 }
 
 static Violation checkGathering(const KernelSpec &spec) {
-  if (spec.backend != GemmBackend::Hopper)
-    return "only the Hopper GEMMs gather an operand";
-  if (auto violation = checkRange("top k", spec.topK, 1, kMaxTopK))
-    return violation;
-  if (spec.hasGaps)
-    return "a routing's groups are never masked";
   if (spec.kind == KernelKind::Linear && spec.gathered != Gathered::Input)
     return "a linear gathers only its input";
   if (spec.formats.empty())
@@ -234,6 +228,9 @@ static Violation checkGemm(const KernelSpec &spec, int64_t sharedMemory) {
            getName(spec.type);
   if (!spec.formats.empty())
     if (auto violation = checkFormats(spec))
+      return violation;
+  if (spec.gathered != Gathered::None)
+    if (auto violation = checkGathering(spec))
       return violation;
   if (auto violation =
           checkRange("the input width", spec.depth, 1, kMaxFeatures))
@@ -275,9 +272,6 @@ Violation moefuse::findLimitViolation(const KernelSpec &spec,
       return "group sizes must be i32 or i64, got " + getName(spec.type);
     return std::nullopt;
   }
-  if (spec.isGemm() && spec.gathered != Gathered::None)
-    if (auto violation = checkGathering(spec))
-      return violation;
   if (spec.isGemm() && spec.backend == GemmBackend::Portable)
     return checkPortable(spec, sharedMemory);
   if (spec.isGemm() && spec.backend == GemmBackend::CuDNN)
