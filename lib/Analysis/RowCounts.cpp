@@ -193,7 +193,7 @@ LogicalResult Solver::spread(Value witness, RowCount count) {
   for (const Link &link : links) {
     RowCount next = count;
     int64_t &multiple = getMultiple(next);
-    if (classes.isEquivalent(link.routing, witness) && !find(link.byRow)) {
+    if (classes.isEquivalent(link.routing, witness)) {
       if (multiple > kMaxRows / link.getTopK())
         return link.op->emitOpError("expects at most ")
                << kMaxRows << " rows, but has " << link.getTopK()
@@ -201,7 +201,7 @@ LogicalResult Solver::spread(Value witness, RowCount count) {
                << (count.constant ? " tokens"
                                   : " tokens that one token became");
       multiple *= link.getTopK();
-      if (failed(spread(link.byRow, next)))
+      if (!find(link.byRow) && failed(spread(link.byRow, next)))
         return failure();
     } else if (classes.isEquivalent(link.byRow, witness) &&
                !find(link.routing) && multiple % link.getTopK() == 0) {

@@ -32,6 +32,8 @@ getRuntimeSymbols(llvm::orc::MangleAndInterner intern) {
                              llvm::JITSymbolFlags::Exported};
   };
   add("moefuse_rt_host_groups", moefuse_rt_host_groups);
+  add("moefuse_rt_host_masked_groups", moefuse_rt_host_masked_groups);
+  add("moefuse_rt_host_route", moefuse_rt_host_route);
   add("moefuse_rt_launch", moefuse_rt_launch);
   return symbols;
 }

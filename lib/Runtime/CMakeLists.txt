@@ -30,6 +30,7 @@ add_library(moefuse_rt SHARED
   GemmSource.cpp
   Groups.cpp
   Host.cpp
+  HostTables.cpp
   Kernel.cpp
   KernelHeaders.inc
   Launch.cpp

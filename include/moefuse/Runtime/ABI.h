@@ -118,7 +118,7 @@ MOEFUSE_EXPORT int32_t moefuse_rt_host_masked_groups(const int64_t *source,
                                                      int32_t *spans);
 
 /// Fills `count` groups and a routing from contiguous ids [tokens, top_k] in
-/// host memory. On a bad id it leaves every row dead and fails.
+/// host memory. A bad id counts as -1, and makes it fail.
 MOEFUSE_EXPORT int32_t moefuse_rt_host_route(const int64_t *ids, int64_t tokens,
                                              int64_t top_k, int64_t count,
                                              int32_t *spans, int32_t *routing);

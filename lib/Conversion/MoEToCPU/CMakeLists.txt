@@ -6,6 +6,8 @@ moefuse_library(MoEFuseToCPU
   LowerActivation.cpp
   LowerLinear.cpp
   LowerQuantized.cpp
+  LowerRouted.cpp
+  LowerTables.cpp
   LowerWgrad.cpp
   MoEToLinalg.cpp
   Pipeline.cpp

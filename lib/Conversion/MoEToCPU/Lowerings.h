@@ -23,6 +23,23 @@ struct Quantized {
   OpFoldResult rows;
 };
 
+/// What the runtime makes of sizes or ids, and the i32 status of its check.
+/// After a failure the tables are still safe to use.
+struct Tables {
+  Value spans, routing, status;
+};
+
+/// `source` describes groups of this type, which divide `rows` rows.
+Tables computeSpans(TensorBuilder &builder, GroupsType type, Value source,
+                    GroupsEncoding encoding, OpFoldResult rows);
+Tables lowerRoute(TensorBuilder &builder, RouteOp op);
+
+/// `routing` is the tensor that stands for the op's.
+Value lowerGather(TensorBuilder &builder, GatherOp op, Value routing);
+Quantized lowerGather(TensorBuilder &builder, GatherOp op, Value routing,
+                      const Quantized &input);
+Value lowerCombine(TensorBuilder &builder, CombineOp op, Value routing);
+
 Quantized lowerQuantize(TensorBuilder &builder, QuantizeOp op, Value spans,
                         Value input);
 Quantized relayout(TensorBuilder &builder, const Quantized &source, Value spans,

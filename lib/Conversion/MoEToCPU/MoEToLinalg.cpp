@@ -22,21 +22,6 @@ namespace mlir::moe {
 using namespace mlir;
 using namespace mlir::moe;
 
-/// Under llvm.bareptr, a memref of rank 0 is passed as a C pointer.
-static func::FuncOp getOrDeclareHostGroups(ModuleOp module) {
-  StringRef name = "moefuse_rt_host_groups";
-  if (auto function = module.lookupSymbol<func::FuncOp>(name))
-    return function;
-  auto builder = OpBuilder::atBlockBegin(module.getBody());
-  Type i32 = builder.getI32Type(), i64 = builder.getI64Type();
-  FunctionType type = builder.getFunctionType(
-      {MemRefType::get({}, i64), i64, i32, i64, MemRefType::get({}, i32)}, i32);
-  auto function = func::FuncOp::create(builder, module.getLoc(), name, type);
-  function.setPrivate();
-  function->setAttr("llvm.bareptr", builder.getUnitAttr());
-  return function;
-}
-
 namespace {
 
 class FunctionLowering {
@@ -48,11 +33,12 @@ public:
   void run();
 
 private:
-  Value constant(int64_t value, unsigned bits) {
-    return arith::ConstantIntOp::create(builder, value, bits);
+  Value getOk() {
+    return arith::ConstantIntOp::create(builder, MOEFUSE_RT_OK, 32);
   }
-  Value getAddress(Value buffer);
-  Value computeSpans(Value groups, Value source, GroupsEncoding encoding);
+  void recordStatus(Value outcome);
+  OpFoldResult getRowCount(Value value);
+  void lowerGroups(Value groups, Value source, GroupsEncoding encoding);
 
   /// A new argument, which is to take the place of `argument`.
   static Value addTwin(BlockArgument argument, Type type) {
@@ -74,16 +60,18 @@ private:
   Value getPlainRows(Value operand, Value other, Value groups);
   void lower(GroupedLinearOp op);
   void lower(GroupedWgradOp op);
+  void lower(GatherOp op);
   void lower(Operation *anyOp);
 
-  Value storeCodes(const Quantized &value);
-  void lowerResults(Operation *terminator);
+  Value storeLiveRows(Value tensor, Value groups);
+  Value storeCodes(const Quantized &value, Value maskedGroups);
+  void lowerResults(Operation *terminator, ArrayRef<Value> maskedGroups);
 
   func::FuncOp function;
   const RowCounts &counts;
   TensorBuilder builder;
-  /// The tensor that stands for each groups value.
-  DenseMap<Value, Value> spans;
+  /// The tensor that stands for each groups value, and for each routing.
+  DenseMap<Value, Value> spans, routings;
   /// The memref of matrices that stands for each #moe.per_expert argument.
   DenseMap<Value, Value> tables;
   DenseMap<Value, Quantized> quantized;
@@ -95,51 +83,31 @@ private:
 
 } // namespace
 
-Value FunctionLowering::getAddress(Value buffer) {
-  auto type = MemRefType::get({}, getElementTypeOrSelf(buffer));
-  return memref::ReinterpretCastOp::create(builder, type, buffer, /*offset=*/0,
-                                           /*sizes=*/ArrayRef<int64_t>(),
-                                           /*strides=*/ArrayRef<int64_t>());
+/// After a failure the function can safely run on to its end.
+void FunctionLowering::recordStatus(Value outcome) {
+  Value wasOk =
+      arith::CmpIOp::create(builder, arith::CmpIPredicate::eq, status, getOk());
+  status = arith::SelectOp::create(builder, wasOk, outcome, status);
 }
 
-/// Has the runtime check `source` and turn it into spans. On failure it leaves
-/// every group empty, so the function can safely run on to its end.
-Value FunctionLowering::computeSpans(Value groups, Value source,
-                                     GroupsEncoding encoding) {
-  RowCount rowCount = *counts.lookup(groups);
-  Value rows;
-  if (rowCount.constant)
-    rows = builder.index(*rowCount.constant);
-  else if (isa<QuantizedType>(rowCount.argument.getType()))
-    rows = builder.index(quantized.at(rowCount.argument).rows);
-  else
-    rows = builder.index(builder.getRows(rowCount.argument));
+OpFoldResult FunctionLowering::getRowCount(Value value) {
+  RowCount count = *counts.lookup(value);
+  if (count.constant)
+    return builder.getIndexAttr(*count.constant);
+  Value argument = count.argument;
+  OpFoldResult rows =
+      isa<QuantizedType>(argument.getType())
+          ? quantized.at(argument).rows
+          : builder.getRows(routings.lookup_or(argument, argument));
+  return builder.multiply(rows, count.extent.factor);
+}
 
-  Type i64 = builder.getI64Type();
-  int64_t count = cast<GroupsType>(groups.getType()).getCount();
-  Value numbers = memref::AllocOp::create(builder, MemRefType::get(count, i64));
-  Value widened =
-      linalg::CopyOp::create(builder, source,
-                             builder.empty(builder.getRows(source), i64))
-          .getResult(0);
-  bufferization::MaterializeInDestinationOp::create(
-      builder, Type(), widened, numbers, /*restrict=*/true, /*writable=*/true);
-
-  RankedTensorType type = getStorageType(groups.getType());
-  Value table = memref::AllocOp::create(
-      builder, MemRefType::get(type.getShape(), type.getElementType()));
-  SmallVector<Value> arguments = {
-      getAddress(numbers), constant(count, 64),
-      constant(encoding == GroupsEncoding::Ends, 32),
-      arith::IndexCastOp::create(builder, i64, rows), getAddress(table)};
-  func::FuncOp callee =
-      getOrDeclareHostGroups(function->getParentOfType<ModuleOp>());
-  Value outcome = func::CallOp::create(builder, callee, arguments).getResult(0);
-
-  Value wasOk = arith::CmpIOp::create(builder, arith::CmpIPredicate::eq, status,
-                                      constant(MOEFUSE_RT_OK, 32));
-  status = arith::SelectOp::create(builder, wasOk, outcome, status);
-  return builder.view(table);
+void FunctionLowering::lowerGroups(Value groups, Value source,
+                                   GroupsEncoding encoding) {
+  Tables made = computeSpans(builder, cast<GroupsType>(groups.getType()),
+                             source, encoding, getRowCount(groups));
+  recordStatus(made.status);
+  spans[groups] = made.spans;
 }
 
 //===----------------------------------------------------------------------===//
@@ -159,14 +127,16 @@ void FunctionLowering::lowerGroupsArgument(BlockArgument argument) {
     spans[argument] = stored;
     return;
   }
-  // These groups may have been made for more rows than this call has. Groups
-  // lie back to back, so checking their lengths again keeps accesses in bounds.
+  // These groups may have been made for more rows than this call has. Their
+  // starts follow from their lengths and the rows, so checking the lengths
+  // again keeps accesses in bounds.
   int64_t count = cast<GroupsType>(argument.getType()).getCount();
   Value lengths = builder.slice(
       stored, {{builder.getIndexAttr(0), builder.getIndexAttr(count)},
                {builder.getIndexAttr(1)}});
-  Value checked = computeSpans(argument, lengths, GroupsEncoding::Sizes);
-  spans[argument] = checked;
+  lowerGroups(argument, lengths,
+              areMasked(argument) ? GroupsEncoding::Counts
+                                  : GroupsEncoding::Sizes);
 }
 
 void FunctionLowering::lowerPerExpertArgument(BlockArgument argument) {
@@ -246,6 +216,9 @@ void FunctionLowering::lowerArguments() {
   for (BlockArgument argument : arguments)
     if (isa<QuantizedType>(argument.getType()))
       lowerQuantizedArgument(argument);
+    else if (isa<RoutingType>(argument.getType()))
+      routings[argument] =
+          addTwin(argument, getStorageType(argument.getType()));
     else if (isPerExpert(argument.getType()))
       lowerPerExpertArgument(argument);
     else if (isOnlyStaticScale(argument))
@@ -309,15 +282,33 @@ void FunctionLowering::lower(GroupedWgradOp op) {
   }
 }
 
+void FunctionLowering::lower(GatherOp op) {
+  Value routing = routings.at(op.getRouting());
+  if (!isa<QuantizedType>(op.getType()))
+    return op.replaceAllUsesWith(lowerGather(builder, op, routing));
+  Quantized input = quantized.at(op.getInput());
+  quantized[op] = lowerGather(builder, op, routing, input);
+}
+
 void FunctionLowering::lower(Operation *anyOp) {
   builder.setInsertionPoint(anyOp);
   builder.setLoc(anyOp->getLoc());
   TypeSwitch<Operation *>(anyOp)
       .Case([&](GroupsOp op) {
-        Value table = computeSpans(op, op.getSource(), op.getEncoding());
-        spans[op] = table;
+        lowerGroups(op, op.getSource(), op.getEncoding());
       })
-      .Case<GroupedLinearOp, GroupedWgradOp>([&](auto op) { lower(op); })
+      .Case([&](RouteOp op) {
+        Tables made = lowerRoute(builder, op);
+        recordStatus(made.status);
+        spans[op.getGroups()] = made.spans;
+        routings[op.getRouting()] = made.routing;
+      })
+      .Case([&](CombineOp op) {
+        op.replaceAllUsesWith(
+            lowerCombine(builder, op, routings.at(op.getRouting())));
+      })
+      .Case<GatherOp, GroupedLinearOp, GroupedWgradOp>(
+          [&](auto op) { lower(op); })
       .Case([&](ActivationOp op) {
         op->replaceAllUsesWith(
             lowerActivation(builder, op, spans.lookup(op.getGroups())));
@@ -343,11 +334,32 @@ void FunctionLowering::lower(Operation *anyOp) {
 // Results
 //===----------------------------------------------------------------------===//
 
+/// Under masked `groups`, copies the live rows to a destination and returns
+/// that. Without, a tensor is returned as it is.
+Value FunctionLowering::storeLiveRows(Value tensor, Value groups) {
+  if (!groups)
+    return tensor;
+  Value buffer = addDestination(
+      getCallerBufferType(cast<RankedTensorType>(tensor.getType())));
+  auto copyGroup = [&](Value, Interval rows, ValueRange carried) {
+    return TensorBuilder::Values{
+        builder.insert(builder.slice(tensor, rows), carried.front(), rows)};
+  };
+  Value updated =
+      builder
+          .forEachGroup(spans.at(groups),
+                        builder.view(buffer, /*writable=*/true), copyGroup)
+          .front();
+  bufferization::MaterializeInDestinationOp::create(
+      builder, Type(), updated, buffer, /*restrict=*/false, /*writable=*/true);
+  return buffer;
+}
+
 /// No tensor of the caller's shape stands for panels, so they get a
 /// destination.
-Value FunctionLowering::storeCodes(const Quantized &value) {
+Value FunctionLowering::storeCodes(const Quantized &value, Value maskedGroups) {
   if (!value.type.isTokenMajor())
-    return value.codes;
+    return storeLiveRows(value.codes, maskedGroups);
   Value buffer = addDestination(getCodeBufferType(value.type)), panels;
   {
     // From there, bufferization can have the codes computed in place.
@@ -361,22 +373,32 @@ Value FunctionLowering::storeCodes(const Quantized &value) {
   return buffer;
 }
 
-void FunctionLowering::lowerResults(Operation *terminator) {
+/// `maskedGroups` has, for each result, those whose dead rows it leaves alone.
+void FunctionLowering::lowerResults(Operation *terminator,
+                                    ArrayRef<Value> maskedGroups) {
   builder.setInsertionPoint(terminator);
   builder.setLoc(terminator->getLoc());
   SmallVector<Value> results;
   for (OpOperand &returned : terminator->getOpOperands()) {
     Value result = returned.get();
+    Value groups = maskedGroups[returned.getOperandNumber()];
     if (isa<QuantizedType>(result.getType())) {
       const Quantized &value = quantized.at(result);
-      results.append({storeCodes(value), value.scales});
+      bool hasRowScales = value.type.getFormat().getBlockRows() == 1;
+      results.append(
+          {storeCodes(value, groups),
+           storeLiveRows(value.scales, hasRowScales ? groups : Value())});
     } else if (Value buffer = updatedBuffers.lookup(&returned)) {
       bufferization::MaterializeInDestinationOp::create(
           builder, Type(), result, buffer, /*restrict=*/false,
           /*writable=*/true);
       results.push_back(buffer);
+    } else if (isa<GroupsType>(result.getType())) {
+      results.push_back(spans.at(result));
+    } else if (isa<RoutingType>(result.getType())) {
+      results.push_back(routings.at(result));
     } else {
-      results.push_back(spans.lookup_or(result, result));
+      results.push_back(storeLiveRows(result, groups));
     }
   }
   results.push_back(status);
@@ -387,18 +409,20 @@ void FunctionLowering::run() {
   Block &body = function.front();
   SmallVector<Operation *> ops(
       llvm::make_pointer_range(body.without_terminator()));
+  Operation *terminator = body.getTerminator();
+  SmallVector<Value> maskedGroups = llvm::map_to_vector(
+      terminator->getOperands(), getGroupsWithUnwrittenRows);
   builder.setInsertionPointToStart(&body);
-  status = constant(MOEFUSE_RT_OK, 32);
+  status = getOk();
   lowerArguments();
   for (Operation *op : ops)
     lower(op);
-  Operation *terminator = body.getTerminator();
-  lowerResults(terminator);
+  lowerResults(terminator, maskedGroups);
 
   for (Operation *op : llvm::reverse(ops))
     op->erase();
   body.eraseArguments([](BlockArgument argument) {
-    return isa<GroupsType, QuantizedType>(argument.getType()) ||
+    return isa<GroupsType, RoutingType, QuantizedType>(argument.getType()) ||
            isPerExpert(argument.getType());
   });
   function.removeArgAttrsAttr();

@@ -37,6 +37,15 @@ OpFoldResult TensorBuilder::addAndDivide(OpFoldResult value, int64_t offset,
   return result;
 }
 
+OpFoldResult TensorBuilder::multiply(OpFoldResult value, int64_t factor) {
+  if (isa<Attribute>(value))
+    return getIndexAttr(*getConstantIntValue(value) * factor);
+  if (factor == 1)
+    return value;
+  return arith::MulIOp::create(*this, cast<Value>(value), index(factor))
+      .getResult();
+}
+
 OpFoldResult TensorBuilder::getRows(Value shaped) {
   return isa<MemRefType>(shaped.getType())
              ? memref::getMixedSize(*this, getLoc(), shaped, 0)

@@ -33,6 +33,8 @@ public:
   /// (`value` + `offset`) / `divisor`, rounded down. Constant if `value` is.
   OpFoldResult addAndDivide(OpFoldResult value, int64_t offset,
                             int64_t divisor);
+  /// `value` * `factor`. Constant if `value` is.
+  OpFoldResult multiply(OpFoldResult value, int64_t factor);
 
   /// Widens or rounds a float scalar.
   Value convert(Value scalar, Type type);
@@ -54,7 +56,7 @@ public:
 
   /// The rows of one group.
   Interval getSpan(Value spans, Value group);
-  /// How many rows precede the dead ones.
+  /// How many rows precede the dead ones at the end.
   Value getLiveRows(Value spans);
 
   /// Loops nest in the order of their dimensions, and those that the first

@@ -45,14 +45,21 @@ static Run shareScale(Builder &builder, Interval values, OpFoldResult scale) {
           builder.getAffineConstantExpr(0)};
 }
 
+/// `block` is 1 or the whole axis.
+static Run takeAtOnce(Builder &builder, unsigned dim, Interval values,
+                      int64_t block) {
+  if (block == 1)
+    return {values, values, builder.getAffineDimExpr(dim)};
+  return shareScale(builder, values, builder.getIndexAttr(0));
+}
+
 static Value splitAxis(TensorBuilder &builder, unsigned dim,
                        OpFoldResult extent, int64_t block, Value tensor,
                        RunBody body) {
-  Interval all = {builder.getIndexAttr(0), extent};
-  if (block == 1)
-    return body({all, all, builder.getAffineDimExpr(dim)}, tensor);
-  if (block == FormatAttr::kWholeAxis)
-    return body(shareScale(builder, all, all.start), tensor);
+  if (block == 1 || block == FormatAttr::kWholeAxis)
+    return body(
+        takeAtOnce(builder, dim, {builder.getIndexAttr(0), extent}, block),
+        tensor);
   return builder.forEachBlock(
       extent, block, tensor, [&](Value number, Interval values, Value carried) {
         return body(shareScale(builder, values, number), carried);
@@ -105,6 +112,12 @@ Value moe::forEachTile(TensorBuilder &builder, QuantizedType type,
   if (type.isTokenMajor())
     return splitIntoPanels(builder, spans, format.getBlockRows(), tensor,
                            splitColumns);
-  return splitAxis(builder, 0, spans ? builder.getLiveRows(spans) : rows,
-                   format.getBlockRows(), tensor, splitColumns);
+  int64_t block = format.getBlockRows();
+  if (!spans)
+    return splitAxis(builder, 0, rows, block, tensor, splitColumns);
+  auto runGroup = [&](Value, Interval live, ValueRange carried) {
+    return TensorBuilder::Values{
+        splitColumns(takeAtOnce(builder, 0, live, block), carried.front())};
+  };
+  return builder.forEachGroup(spans, tensor, runGroup).front();
 }

@@ -28,7 +28,7 @@ func.func @f_workspace_size() {
 
 // -----
 
-// expected-error @+1 {{expected argument #1 of @f to be a ranked tensor with no encoding but #moe.per_expert, a !moe.quantized or a !moe.groups, but got 'f32'}}
+// expected-error @+1 {{expected argument #1 of @f to be a ranked tensor with no encoding but #moe.per_expert, a !moe.quantized, a !moe.groups or a !moe.routing, but got 'f32'}}
 func.func @f(%x: tensor<2xf32>, %y: f32) {
   return
 }
@@ -108,7 +108,7 @@ func.func @f(%sizes: tensor<4xi64>) -> !moe.groups<4> {
 func.func @f(%g: !moe.groups<4>,
              // expected-note @+1 {{this value has 5 rows}}
              %x: tensor<5x8xf32>,
-             // expected-error @+1 {{expected 5 rows, like the other tensors used with the same groups, but got 'tensor<6x8xf32>'}}
+             // expected-error @+1 {{expected 5 rows, like the other tensors used with the same groups or routing, but got 'tensor<6x8xf32>'}}
              %y: tensor<6x8xf32>) {
   %0 = moe.activation relu(%x) by %g : !moe.groups<4> : (tensor<5x8xf32>) -> tensor<5x8xf32>
   %1 = moe.activation relu(%y) by %g : !moe.groups<4> : (tensor<6x8xf32>) -> tensor<6x8xf32>
@@ -131,7 +131,7 @@ func.func @f(%w: tensor<2x8x8xf32, #moe.per_expert>) -> tensor<2x8x8xf32, #moe.p
 
 // -----
 
-// expected-error @+2 {{expected 5 rows, like the other tensors used with the same groups, but got '!moe.quantized<6x8, fp8_row>'}}
+// expected-error @+2 {{expected 5 rows, like the other tensors used with the same groups or routing, but got '!moe.quantized<6x8, fp8_row>'}}
 // expected-note @+1 {{this value has 5 rows}}
 func.func @quantized_rows(%x: tensor<5x8xf32>, %q: !moe.quantized<6x8, fp8_row>, %g: !moe.groups<4>) {
   %0 = moe.quantize %x by %g : !moe.groups<4> : tensor<5x8xf32> -> !moe.quantized<5x8, fp8_row>

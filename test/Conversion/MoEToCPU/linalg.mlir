@@ -8,8 +8,8 @@
 // CHECK:       %[[ARE_ENDS:.*]] = arith.constant 1 : i32
 // CHECK:       %[[ROWS:.*]] = arith.index_cast %[[DIM]]
 // CHECK:       %[[OUTCOME:.*]] = call @moefuse_rt_host_groups(%{{.*}}, %[[COUNT]], %[[ARE_ENDS]], %[[ROWS]],
-// CHECK:       %[[STATUS:.*]] = arith.select %{{.*}}, %[[OUTCOME]],
 // CHECK:       %[[SPANS:.*]] = bufferization.to_tensor
+// CHECK:       %[[STATUS:.*]] = arith.select %{{.*}}, %[[OUTCOME]],
 // CHECK:       return %[[SPANS]], %[[STATUS]]
 func.func @groups(%ends: tensor<3xi32>, %unrelated: tensor<?xf32>, %x: tensor<?x8xf32>) -> !moe.groups<3> {
   %g = moe.groups ends %ends : tensor<3xi32>

@@ -33,7 +33,7 @@ func.func private @target() attributes {moe.target = #moe.target<arch = "cpu">}
 // -----
 
 func.func @groups_encoding(%n: tensor<4xi64>) {
-  // expected-error @+1 {{expected 'sizes' or 'ends'}}
+  // expected-error @+1 {{expected 'sizes', 'ends' or 'counts'}}
   %0 = moe.groups starts %n : tensor<4xi64>
   return
 }
@@ -196,7 +196,7 @@ func.func @linear_c6_result(%g: !moe.groups<4>, %x: tensor<?x8xf16>, %w: tensor<
 // -----
 
 func.func @fused_c1(%x: tensor<?x8xf16>) {
-  // expected-error @+1 {{expects only moe.grouped_linear, moe.grouped_wgrad, moe.activation, moe.quantize, moe.dequantize and moe.relayout in its region, but got arith.negf}}
+  // expected-error @+1 {{expects only moe.grouped_linear, moe.grouped_wgrad, moe.activation, moe.quantize, moe.dequantize, moe.relayout, moe.route and moe.gather in its region, but got arith.negf}}
   %0 = moe.fused "hopper" -> tensor<?x8xf16> {
     %1 = arith.negf %x : tensor<?x8xf16>
     moe.yield %1 : tensor<?x8xf16>

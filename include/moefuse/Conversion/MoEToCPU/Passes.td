@@ -10,7 +10,8 @@ def MoEToLinalgPass : Pass<"moe-to-linalg", "::mlir::ModuleOp"> {
   let description = [{
     Each op becomes a loop over its groups, which fills in slices of a zeroed
     result, so dead rows are never read. A groups value becomes the tensor of
-    starts and lengths that the runtime's ABI describes.
+    starts and lengths that the runtime's ABI describes, and a routing its table.
+    The runtime fills both.
 
     A `#moe.per_expert` tensor becomes a memref of matrices. For such a result,
     the function takes one more argument, fills it and returns it.
@@ -19,11 +20,12 @@ def MoEToLinalgPass : Pass<"moe-to-linalg", "::mlir::ModuleOp"> {
     arithmetic rounds to FP8 and back. Linears and wgrads dequantize their
     operands first, a weight one expert at a time. Quantized arguments and static
     scales become memrefs. Token-major results, and masked activations that may
-    be in place, get a destination as above.
+    be in place, get a destination as above. So does a result under masked
+    groups, which takes a copy of the live rows.
 
     Each public function gains a last result, an i32 status, which is that of
-    the first groups value with bad sizes. Private functions are removed; calls
-    and `moe.fused` must have been inlined.
+    the first groups value with bad sizes or ids. Private functions are removed;
+    calls and `moe.fused` must have been inlined.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect",
                            "::mlir::bufferization::BufferizationDialect",
