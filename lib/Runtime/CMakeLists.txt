@@ -28,7 +28,6 @@ add_library(moefuse_rt SHARED
   DiskCache.cpp
   Driver.cpp
   GemmSource.cpp
-  Groups.cpp
   Host.cpp
   HostTables.cpp
   Kernel.cpp

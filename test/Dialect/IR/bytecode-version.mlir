@@ -1,8 +1,15 @@
 // RUN: moe-opt %S/Inputs/version-1.mlirbc | FileCheck %s
+// RUN: moe-opt %S/Inputs/version-2.mlirbc | FileCheck %s --check-prefix=SECOND
 // RUN: moe-opt %s --emit-bytecode -o %t.mlirbc
 // RUN: moe-opt %t.mlirbc | FileCheck %s
 // RUN: %python %S/Inputs/set_version.py 4 < %t.mlirbc | not moe-opt 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=NEWER
+
+// Inputs/version-2.mlirbc was written by a build of that version.
+
+// SECOND: moe.groups ends %arg2 : tensor<2xi32>
+// SECOND: moe.quantize %arg0 by %0 : !moe.groups<2> : tensor<?x8xf32> -> !moe.quantized<?x8, fp8_row>
+// SECOND: moe.grouped_linear dgrad %1, %arg1 by %0 :
 
 // Inputs/version-1.mlirbc is this function, written by a build of that version.
 
