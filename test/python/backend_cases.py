@@ -23,9 +23,9 @@ class Plain(Window):
     def _quantize_given(self, arguments):
         return dict(arguments)
 
-    def assert_matches(self, got, arguments, dy):
+    def assert_matches(self, got, arguments, dy, finish=dict):
         case = self.case.but(sizes=tuple(arguments["group_sizes"].tolist()))
-        training.assert_matches(case, got, training.expect(case, arguments, dy))
+        training.assert_matches(case, got, finish(training.expect(case, arguments, dy)))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Builds the arguments of a call, and checks one against the reference."""
 
 import contextlib
+import ctypes
 import dataclasses
 import math
 import os
@@ -163,6 +164,24 @@ def repeat_beside_a_competing_stream(call, times, rival=None):
         results.append(call())
     torch.cuda.synchronize()
     return results
+
+
+def list_launched(call):
+    """The sorted names of the kernels that a warm `call` launches, read from a CUDA graph."""
+    call()
+    graph, driver = torch.cuda.CUDAGraph(keep_graph=True), ctypes.CDLL("libcuda.so.1")
+    with torch.cuda.graph(graph):
+        call()
+    nodes, count, names = (ctypes.c_void_p * 256)(), ctypes.c_size_t(256), []
+    handle = ctypes.c_void_p(graph.raw_cuda_graph())
+    assert driver.cuGraphGetNodes(handle, nodes, ctypes.byref(count)) == 0
+    for node in map(ctypes.c_void_p, nodes[: count.value]):
+        # The parameters begin with the function.
+        parameters, name = (ctypes.c_void_p * 16)(), ctypes.c_char_p(b"no kernel")
+        if driver.cuGraphKernelNodeGetParams_v2(node, parameters) == 0:
+            assert driver.cuFuncGetName(ctypes.byref(name), ctypes.c_void_p(parameters[0])) == 0
+        names.append(name.value.decode())
+    return sorted(names)
 
 
 def start_python(*arguments, **environment):

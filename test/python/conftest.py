@@ -3,7 +3,9 @@ import os
 import pytest
 import torch
 
-pytest.register_assert_rewrite("backend_cases", "cases", "quantized_cases", "reference", "training")
+pytest.register_assert_rewrite(
+    "backend_cases", "cases", "layer_cases", "quantized_cases", "reference", "training"
+)
 # The tensors are small, and on a busy machine PyTorch's threads would mostly wait for each other.
 torch.set_num_threads(1)
 

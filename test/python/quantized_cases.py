@@ -208,7 +208,7 @@ class Window:
         formats = quantized.RECIPES[self.recipe]
         return arguments | {name: _map_pair(encode, arguments[name]) for name in self.given}
 
-    def bind(self, arguments):
+    def bind(self, arguments, function=moefuse.grouped_mlp):
         """A function of `dy`, for the result as "y" and the gradients by name."""
         given = self._quantize_given(arguments)
         given |= {name: _map_pair(to_tensor, given[name]) for name in self.given}
@@ -223,7 +223,7 @@ class Window:
                 name: _map_pair(lambda w: moefuse.PerExpert([*map(torch.clone, w)]), given[name])
                 for name in (("w1", "w2") if self.per_expert else ())
             }
-            y = moefuse.grouped_mlp(**given | split)
+            y = function(**given | split)
             if not y.requires_grad:
                 return {"y": y}
             gradients = torch.autograd.grad(y, list(leaves.values()), dy)
@@ -252,27 +252,32 @@ class Window:
         gradients = torch.autograd.grad(y, list(leaves.values()), dy.double()) if leaves else ()
         return {"y": y.detach(), **dict(zip(leaves, gradients, strict=True))}
 
-    def _expect_nearest(self, arguments, dy, got):
+    def _expect_nearest(self, expect, got):
         """A whole tensor's maximum may be off by a rounding, and then every code is redrawn."""
 
         @functools.cache
         def measure(nudges):
-            want = self.expect(arguments, dy, nudges=nudges)
+            want = expect(nudges=nudges)
             return sum(((got[name] - want[name]).norm() / want[name].norm()).item() for name in got)
 
         best = (0, 0, 0)
         for index in range(3):
             trials = [(*best[:index], step, *best[index + 1 :]) for step in range(-3, 4)]
             best = min([best, *trials], key=measure)
-        return self.expect(arguments, dy, nudges=best)
+        return expect(nudges=best)
 
-    def assert_matches(self, got, arguments, dy, is_exact=None):
+    def assert_matches(self, got, arguments, dy, is_exact=None, finish=dict):
+        """`finish` turns the reference's results into what `got` should be."""
+
+        def expect(**changes):
+            return finish(self.expect(arguments, dy, **changes))
+
         is_exact = not dy.is_cuda if is_exact is None else is_exact
         sizes = arguments["group_sizes"].tolist()
         bounds = sizes, is_exact, self.recipe == "fp8_tensor"
-        faults = list_faults(got, self.expect(arguments, dy), *bounds)
+        faults = list_faults(got, expect(), *bounds)
         if faults and self.recipe == "fp8_tensor" and not is_exact and sum(sizes):
-            faults = list_faults(got, self._expect_nearest(arguments, dy, got), *bounds)
+            faults = list_faults(got, self._expect_nearest(expect, got), *bounds)
         # The first of each tensor's, since an early fault explains the later ones.
         first = {fault.split(",")[0]: fault for fault in reversed(faults)}
         assert not faults, "\n".join([f"{len(faults)} faults", *reversed(first.values())])

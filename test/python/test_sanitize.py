@@ -10,7 +10,9 @@ import pytest
 import reference
 import torch
 import training
+from backend_cases import Plain
 from cases import EVERYTHING, TILINGS, Case
+from layer_cases import LAYER, SERVE, in_masked_layout
 
 import moefuse
 
@@ -96,3 +98,29 @@ def test_bad_sizes(sizes):
     with pytest.raises(ValueError, match="size"):
         moefuse.check_errors()
     assert not y.any()
+
+
+def move_to_cpu(results):
+    return {name: tensor.cpu() for name, tensor in results.items()}
+
+
+@pytest.mark.parametrize(
+    "layer, fold",
+    [
+        (LAYER.but(tokens=131), "always"),
+        (LAYER.but(tokens=131), "never"),
+        (SERVE.but(tokens=3), "auto"),
+    ],
+    ids=["folded", "unfolded", "decode"],
+)
+def test_experts(layer, fold):
+    arguments, dy = layer.make("cuda")
+    with moefuse.options(_fold_gathers=fold):
+        layer.assert_matches(move_to_cpu(layer.bind(arguments)(dy)), *layer.make("cpu"))
+
+
+def test_masked():
+    window = Plain(case=Case(sizes=(1, 0, 67, 131), b1=True, b2=True))
+    arguments, dy = window.make("cuda")
+    got = window.bind(arguments, in_masked_layout(131))(dy)
+    window.assert_matches(move_to_cpu(got), *window.make("cpu"))
