@@ -27,23 +27,23 @@ def run_moefuse(
     x: torch.Tensor,
     w1: torch.Tensor,
     w2: torch.Tensor,
-    sizes: torch.Tensor,
-    scale: torch.Tensor,
+    ids: torch.Tensor,
+    weights: torch.Tensor,
     recipe: str | moefuse.Recipe | None = None,
 ) -> torch.Tensor:
-    return moefuse.grouped_mlp(
-        x, w1, w2, sizes, activation=capped_mish_glu, row_scale=scale, recipe=recipe
-    )
+    return moefuse.experts(x, w1, w2, ids, weights, activation=capped_mish_glu, recipe=recipe)
 
 
 def run_pytorch(
-    x: torch.Tensor, w1: torch.Tensor, w2: torch.Tensor, sizes: torch.Tensor, scale: torch.Tensor
+    x: torch.Tensor, w1: torch.Tensor, w2: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor
 ) -> torch.Tensor:
-    outputs = [
-        F.linear(capped_mish_glu(*F.linear(rows, first).chunk(2, dim=1)), second)
-        for rows, first, second in zip(torch.split(x, sizes.tolist()), w1, w2, strict=True)
-    ]
-    return torch.cat(outputs) * scale[:, None]
+    y = torch.zeros_like(x)
+    for expert in range(EXPERTS):
+        tokens, slots = torch.where(ids == expert)
+        gate, up = F.linear(x[tokens], w1[expert]).chunk(2, dim=1)
+        rows = F.linear(capped_mish_glu(gate, up), w2[expert])
+        y = y.index_add(0, tokens, rows * weights[tokens, slots, None])
+    return y
 
 
 class MoE(torch.nn.Module):
@@ -54,11 +54,8 @@ class MoE(torch.nn.Module):
         self.w2 = torch.nn.Parameter(torch.randn(EXPERTS, width, width) / width**0.5)
 
     def forward(self, x: torch.Tensor, run_experts: Experts) -> torch.Tensor:
-        scores, chosen = self.router(x).float().softmax(dim=1).topk(TOP_K)
-        order = chosen.flatten().argsort(stable=True)
-        tokens, sizes = order // TOP_K, chosen.flatten().bincount(minlength=EXPERTS)
-        y = run_experts(x[tokens], self.w1, self.w2, sizes, scores.flatten()[order])
-        return torch.zeros_like(x).index_add(0, tokens, y.to(x.dtype))
+        weights, ids = self.router(x).float().softmax(dim=1).topk(TOP_K)
+        return run_experts(x, self.w1, self.w2, ids, weights).to(x.dtype)
 
 
 def train(model: MoE, run_experts: Experts, steps: int, device: str) -> list[float]:
