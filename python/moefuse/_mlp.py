@@ -6,7 +6,7 @@ import torch
 
 from ._call import Activations, call
 from ._destinations import Destinations
-from ._formats import Recipe, as_recipe, find_named_recipe
+from ._formats import Recipe, as_recipe
 from ._formulas import ActivationLike
 from ._gathering import AnyTensor, Formats, add_experts, add_operand, add_static_scale
 from ._ir import SCALE, WHOLE
@@ -169,9 +169,9 @@ def _gather(
     dtype = _find_dtype(operands, formats, out_dtype, cast)
     operands.update(others)
 
-    if recipe is None and not formats:
-        return operands, Window(interleave, dtype, (), None)
-    recipe = find_named_recipe(formats, "x") if recipe is None else as_recipe(recipe)
+    if recipe is None:
+        return operands, Window(interleave, dtype, tuple(formats.items()), None)
+    recipe = as_recipe(recipe)
     if recipe.input_scale is not None and "x" in formats:
         raise ValueError("the recipe has an input_scale, but x is quantized already")
     add_static_scale(operands, "input_scale", recipe.input_scale)

@@ -72,7 +72,8 @@ class Port:
         return (self._first or (rows * self._factor + self._offset) // self._divisor, *self._rest)
 
     def _get_logical_shape(self, rows: int) -> tuple[int, ...]:
-        return self._reorder(self.get_stored_shape(rows))
+        shape = self.get_stored_shape(rows)
+        return swap_last(shape) if self.transposed else shape
 
     def count_rows(self, operand: Operand) -> int:
         """For the port that tells the rows."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from ._formats import find_named_recipe
 from ._formulas import ActivationLike, make_formula
 from ._ir import ELEMENT_TYPES, SCALE, Builder, FormatSpec, Formula, Function, RecipeSpec, Value
 from ._operands import FLOATS, INTEGERS, Facts, join_quantized
@@ -29,7 +30,15 @@ class Window(NamedTuple):
     #: Of the result, and of every operand of a linear that is not quantized.
     dtype: torch.dtype
     formats: tuple[tuple[str, FormatSpec], ...]
+    #: As the caller gave it.
     recipe: RecipeSpec | None
+
+
+def _settle_recipe(window: Window) -> Window:
+    """Quantized operands imply one. Warm calls are spared the search."""
+    if window.recipe is not None or not window.formats:
+        return window
+    return window._replace(recipe=find_named_recipe(dict(window.formats), "x")._freeze())
 
 
 def _check_dtypes(facts: Mapping[str, Facts], dtype: torch.dtype) -> None:
@@ -159,6 +168,7 @@ def build_window(
     window: Window,
     is_training: bool,
 ) -> Function:
+    window = _settle_recipe(window)
     facts = join_quantized(facts, window.formats, window.recipe)
     is_masked = len(facts["x"].shape) == 3
     _check_dtypes(facts, window.dtype)
@@ -184,6 +194,7 @@ def build_layer(
     window: Window,
     is_training: bool,
 ) -> Function:
+    window = _settle_recipe(window)
     facts = join_quantized(facts, window.formats, window.recipe)
     _check_dtypes(facts, window.dtype)
     facts["x"].check_shape(tokens=None, hidden=None)
