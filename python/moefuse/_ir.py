@@ -168,12 +168,12 @@ def _spell_region(formula: Formula, is_scaled: bool) -> list[str]:
 
 class _Groups(NamedTuple):
     name: str
-    count: int
+    length: int
     is_masked: bool = False
 
     @property
     def type(self) -> str:
-        return f"!moe.groups<{self.count}{', masked' * self.is_masked}>"
+        return f"!moe.groups<{self.length}{', masked' * self.is_masked}>"
 
 
 def _spell_routing_type(ids: Value) -> str:
@@ -334,7 +334,7 @@ class Builder:
     ) -> Function:
         body = (*self._body, f"return %{result.name} : {result.type}")
         spelled = recipe.spell() if recipe else ""
-        masked = next((groups.count for groups in self._groups.values() if groups.is_masked), 0)
+        masked = next((groups.length for groups in self._groups.values() if groups.is_masked), 0)
         return Function(name, tuple(arguments), body, result.type, spelled, masked)
 
     def finish_standalone(
