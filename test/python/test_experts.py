@@ -17,10 +17,12 @@ import moefuse
 F16, F32 = torch.float16, torch.float32
 FP8_WEIGHTS = {"given": ("w1", "w2"), "trained": ()}
 SERVE_FP8 = LAYER.quantized("fp8_block", **FP8_WEIGHTS)
+#: Without b2, whose kernels need the gathered gradient in memory, every gather can fold.
+FOLDABLE = LAYER.but(b2=False)
 #: All that LAYER leaves off, at widths that end within a tile.
-OTHER = LAYER.but(
+OTHER = FOLDABLE.but(
     activation=mish_glu,
-    experts=5,
+    experts=25,
     top_k=3,
     ids_dtype=torch.int32,
     hidden=200,
@@ -33,7 +35,7 @@ OTHER = LAYER.but(
     w1_transposed=True,
     w2_transposed=True,
 )
-ODD = LAYER.but(activation="srelu", hidden=37, intermediate=11, dtype=F32)
+ODD = LAYER.but(activation="srelu", hidden=37, intermediate=11, dtype=F32, b1=False, b2=False)
 
 LAYERS = {
     "biased": LAYER,
@@ -178,17 +180,18 @@ def test_gathers_fold_as_asked():
         with moefuse.options(_fold_gathers=mode, strict=True):
             return list_gathering(explain_for_hopper(layer))
 
-    assert list_with("always", LAYER) == ["linear", "linear", "wgrad", "wgrad"]
+    assert list_with("always", FOLDABLE) == ["linear", "linear", "wgrad", "wgrad"]
+    assert list_with("always", LAYER) == ["gather", "linear", "wgrad"]
     assert list_with("always", SERVE_FP8) == ["linear"]
-    for layer in (LAYER, LAYERS["fp8_block"]):
+    for layer in (FOLDABLE, FOLDABLE.quantized("fp8_block")):
         assert set(list_with("never", layer)) == {"gather"}
-    assert "gather" not in list_with("always", LAYERS["fp8_block"])
+    assert "gather" not in list_with("always", FOLDABLE.but(b1=False).quantized("fp8_block"))
     with moefuse.options(backend="portable"):
-        assert set(list_with("always", LAYER)) == {"gather"}
+        assert set(list_with("always", FOLDABLE.but(b1=False))) == {"gather"}
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("layer", [LAYER, SERVE_FP8], ids=["biased", "serve-fp8_block"])
+@pytest.mark.parametrize("layer", [FOLDABLE, SERVE_FP8], ids=["training", "serve-fp8_block"])
 def test_folding_keeps_every_bit(layer):
     reports = {}
     for mode in ("always", "never"):
@@ -198,22 +201,22 @@ def test_folding_keeps_every_bit(layer):
     assert_same_results(reports["always"].result, reports["never"].result)
 
 
+#: At 128 tokens, each expert has about 16 slots.
 DECODED = {
-    "biased": SERVE,
+    "biased": SERVE.but(experts=64),
     "other": OTHER.but(trained=()),
-    "fp8_block": SERVE_FP8,
+    "fp8_block": SERVE_FP8.but(top_k=2),
 }
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", DECODED)
 def test_decode(name):
-    # Few slots for each expert, as in the models that decode.
-    layer = DECODED[name].but(experts=64)
+    layer = DECODED[name]
     for tokens in (1, 2, 16, 128):
         arguments, dy = layer.but(tokens=tokens).make("cuda")
         ids = arguments["expert_ids"]
-        for routed in (ids, torch.full_like(ids, 63)) if tokens in (2, 128) else (ids,):
+        for routed in (ids, torch.full_like(ids, 15)) if tokens in (2, 128) else (ids,):
             layer.check("cuda", arguments | {"expert_ids": routed}, dy)
         call = functools.partial(layer.bind(arguments), dy)
         assert list_launched(call).count("moefuse_decode") == 2, tokens

@@ -48,7 +48,6 @@ BAD_ARGUMENTS = [
     ({"expert_ids": ids(21, 0)}, ValueError, "expert_ids must have at least one id for each token"),
     ({"expert_ids": ids(21, 3)}, ValueError, r"expert_weights must have shape \[tokens, top_k=3\]"),
     ({"expert_ids": ids(21, 2, device="meta")}, ValueError, "expert_ids must be on x's device"),
-    ({"expert_ids": ids(21, 1025), "row_scale": zeros(21, 1025)}, ValueError, "1024.*1025"),
     ({"row_scale": None}, TypeError, "expert_weights must be a tensor, but got NoneType"),
     ({"row_scale": ids(21, 2)}, TypeError, "expert_weights must have dtype .* has torch.int64"),
     ({"row_scale": zeros(22, 2)}, ValueError, r"expert_weights must have shape \[rows=21, 2\]"),
@@ -62,6 +61,15 @@ def test_bad_argument_after_a_good_call(change, error, message):
     call_experts(**arguments)
     with pytest.raises(error, match=message):
         call_experts(**arguments | change)
+
+
+@pytest.mark.parametrize(
+    "change, message", [({"top_k": 1025}, "1024.*1025"), ({"experts": 8193}, "8192.*8193")]
+)
+def test_the_limits_of_a_gpu(change, message):
+    arguments, _ = TINY.but(**change).make("meta")
+    with pytest.raises(ValueError, match=message):
+        moefuse.explain(call_experts, **arguments, target="sm_90a")
 
 
 def test_a_buffer_for_the_result():
@@ -122,7 +130,7 @@ def test_a_warm_call_neither_traces_nor_touches_ir_or_files():
     assert find_cold_work(record(3)) >= {"trace", "build_layer", "get_plan", "spell", "_compile"}
     assert not find_cold_work(record(5))
     warm = record(5)
-    assert [name for file, name in warm if file == "_capi"] == ["run"]
+    assert {name for file, name in warm if file == "_capi"} == {"run", "_check"}
     record(5, experts=256)
     assert record(5, experts=256) == warm
 

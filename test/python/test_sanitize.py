@@ -107,8 +107,8 @@ def move_to_cpu(results):
 @pytest.mark.parametrize(
     "layer, fold",
     [
-        (LAYER.but(tokens=131), "always"),
-        (LAYER.but(tokens=131), "never"),
+        (LAYER.but(tokens=131, b2=False), "always"),
+        (LAYER.but(tokens=131, b2=False), "never"),
         (SERVE.but(tokens=3), "auto"),
     ],
     ids=["folded", "unfolded", "decode"],
