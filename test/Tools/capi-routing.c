@@ -43,6 +43,14 @@ static const char kSource[] =
     "func.func @fixed(%y: tensor<6x1xf32>, %r: !r) -> tensor<3x1xf32> {\n"
     "  %o = moe.combine %y by %r : !r : tensor<6x1xf32> -> tensor<3x1xf32>\n"
     "  return %o : tensor<3x1xf32>\n"
+    "}\n"
+    "!p = !moe.quantized<?x1, <f8E4M3FN, block = [128, 1]>, token_major 2>\n"
+    "func.func @mixed(%x: !x, %g: !moe.groups<2>, %r: !r,\n"
+    "    %t: !moe.routing<6>) -> (!x, !p) {\n"
+    "  %xs = moe.gather %x by %r : !r : !x -> !x\n"
+    "  %o = moe.combine %xs by %t : !moe.routing<6> : !x -> !x\n"
+    "  %p = moe.quantize %xs by %g : !moe.groups<2> : !x -> !p\n"
+    "  return %o, %p : !x, !p\n"
     "}\n";
 
 enum { kScatter, kSum, kTwo, kFixed };
@@ -183,6 +191,10 @@ int main(void) {
   // CHECK-SAME: "name":"result2","shape":[{"factor":2,"rows_of":0},1]}
   // CHECK-SAME: "name":"y","shape":[{"factor":2,"rows_of":2},1]}
   // CHECK-SAME: {"dtype":"i32","name":"r","shape":[3,4]}],"name":"fixed"
+  // Of two routings of the same rows, that with fewer tokens gives the count.
+  // CHECK-SAME: "name":"x","shape":[{"factor":3,"rows_of":3},1]}
+  // CHECK-SAME: "shape":[{"factor":6,"offset":254,"rows_of":3},1]}
+  // CHECK-SAME: [{"divisor":128,"factor":6,"offset":254,"rows_of":3},1]}
   puts(moefuse_program_describe(program));
   moefuse_program_destroy(program);
 }
