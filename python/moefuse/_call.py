@@ -166,9 +166,11 @@ def _find_plan(
             tensor = tensor[0]
         shape, layout = tensor.shape, tensor.layout
         if name in row_operands:
-            # Slicing a tuple is several times faster than slicing a torch.Size.
-            shape = (*shape,)
-            shape = len(shape), shape[:row_axis], shape[row_axis + 1 :]
+            # This is several times faster than slicing a torch.Size.
+            extents = [*shape]
+            if row_axis < len(extents):
+                extents[row_axis] = None
+            shape = tuple(extents)
         elif layout is strided:
             layout = tensor.stride()
         requires_grad = is_grad_enabled and tensor.requires_grad

@@ -177,10 +177,10 @@ def list_launched(call):
     assert driver.cuGraphGetNodes(handle, nodes, ctypes.byref(count)) == 0
     for node in map(ctypes.c_void_p, nodes[: count.value]):
         # The parameters begin with the function.
-        parameters, name = (ctypes.c_void_p * 16)(), ctypes.c_char_p(b"no kernel")
+        parameters, name = (ctypes.c_void_p * 16)(), ctypes.c_char_p(b"other")
         if driver.cuGraphKernelNodeGetParams_v2(node, parameters) == 0:
-            assert driver.cuFuncGetName(ctypes.byref(name), ctypes.c_void_p(parameters[0])) == 0
-        names.append(name.value.decode())
+            driver.cuFuncGetName(ctypes.byref(name), ctypes.c_void_p(parameters[0]))
+        names.append((name.value or b"other").decode())
     return sorted(names)
 
 

@@ -162,17 +162,29 @@ def test_bad_ids(device, bad):
             call(dy)
     for later_call in (moefuse.check_errors, lambda: good(dy)) if device == "cuda" else ():
         with poisoned_allocations():
-            # Until it ends, nothing has run that could report the id, or that a sync could pass.
-            torch.cuda._sleep(200_000_000)
-            slept = torch.cuda.Event()
-            slept.record()
             got = call(dy)
-            assert not slept.query()
         torch.cuda.synchronize()
         with pytest.raises(ValueError, match=message):
             later_call()
         assert_same_results(got, want)
     assert_same_results(good(dy), want)
+
+
+@pytest.mark.gpu
+def test_not_even_bad_ids_make_a_call_wait_for_the_gpu():
+    arguments, dy = LAYER.make("cuda")
+    call, slept = LAYER.bind(arguments), torch.cuda.Event()
+    call(dy)
+    arguments["expert_ids"][0, 0] = 99
+    torch.cuda.synchronize()
+    torch.cuda._sleep(1_000_000_000)
+    slept.record()
+    call(dy)
+    has_waited = slept.query()
+    torch.cuda.synchronize()
+    with pytest.raises(ValueError, match="has 99"):
+        moefuse.check_errors()
+    assert not has_waited
 
 
 def test_gathers_fold_as_asked():
@@ -235,9 +247,9 @@ def test_decode_can_be_turned_off():
 def test_without_decode_a_token_does_not_depend_on_its_batch():
     arguments, _ = SERVE.make("cuda")
     first = arguments | {name: arguments[name][:2] for name in ("x", "expert_ids", "row_scale")}
-    assert "moefuse_decode" not in list_launched(lambda: call_experts(**arguments))
+    assert list_launched(lambda: call_experts(**arguments)).count("moefuse_linear") == 2
     with moefuse.options(decode=False):
-        assert "moefuse_decode" not in list_launched(lambda: call_experts(**first))
+        assert list_launched(lambda: call_experts(**first)).count("moefuse_linear") == 2
         assert torch.equal(call_experts(**first), call_experts(**arguments)[:2])
 
 
