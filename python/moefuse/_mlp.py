@@ -80,7 +80,7 @@ def grouped_mlp(
         `[rows, out]`, of the dtype of the operands that are not quantized.
     """
     if group_sizes is None:
-        group_sizes = make_one_group(_get_tensor(x))
+        group_sizes = _make_default_sizes(x)
     others = {"group_sizes": check_tensor("group_sizes", group_sizes)}
     if row_scale is not None:
         others["row_scale"] = check_tensor("row_scale", row_scale)
@@ -187,8 +187,14 @@ def _prepare(activation: ActivationLike, operands: Operands) -> Activations:
     return (freeze(activation, 2 if _is_gated(operands) else 1),)
 
 
-def _get_tensor(x: AnyTensor) -> torch.Tensor:
-    return x.data if isinstance(x, QuantizedTensor) else check_tensor("x", x)
+def _make_default_sizes(x: AnyTensor) -> torch.Tensor:
+    rows = x.data if isinstance(x, QuantizedTensor) else check_tensor("x", x)
+    if rows.dim() == 3:
+        raise ValueError(
+            f"x of shape {list(rows.shape)} is in the masked layout, so group_sizes must hold each "
+            "expert's count of live rows, but is None"
+        )
+    return make_one_group(rows)
 
 
 def _find_shared_scale(x: QuantizedTensor) -> torch.Tensor:

@@ -151,6 +151,7 @@ BAD_ARGUMENTS = {
     r"row_scale must have shape \[4, rows=131\]": {"row_scale": zeros(4, 130)},
     r"out must be torch.bfloat16 \[4, 131, 32\]": {"out": zeros(4 * MAX_ROWS, 32)},
     r"grad_input must be torch.bfloat16 \[4, 131, 32\]": {"grad_input": zeros(4, 130, 32)},
+    "group_sizes must hold each expert's count": {"group_sizes": None},
     "x needs one scale that they share, but has 4": {
         "x": moefuse.QuantizedTensor(
             zeros(4, MAX_ROWS, 32).to(torch.float8_e4m3fn), torch.ones(4), "fp8_tensor"
