@@ -3,6 +3,7 @@ moefuse_library(MoEFuseTransforms
   Differentiate/ActivationDraft.cpp
   Differentiate/Adjoint.cpp
   Differentiate/Copies.cpp
+  Differentiate/Masks.cpp
   Differentiate/Pass.cpp
   Differentiate/Scalars.cpp
   Differentiate/Tensors.cpp

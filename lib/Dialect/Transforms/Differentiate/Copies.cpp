@@ -1,8 +1,11 @@
-//===- Copies.cpp - Where backward's quantized copies are made ------------===//
+//===- Copies.cpp - Where backward's copies are made ----------------------===//
 //
 // A quantize runs as early as it can: its result is smaller to keep than its
 // input, and one kernel can make it along with the copy for the other axis.
 // Conversions from codes gain nothing, and run as late as they can.
+//
+// A gathered matrix has k rows for each of its source's, and is cheap to make,
+// so it is never kept in any form.
 //
 //===----------------------------------------------------------------------===//
 
@@ -10,9 +13,42 @@
 
 #include "../Recipe/Recipe.h"
 #include "mlir/Analysis/TopologicalSortUtils.h"
+#include "mlir/IR/Builders.h"
 
 using namespace mlir;
 using namespace mlir::moe;
+
+static bool makesGatheredMatrix(Operation *op) {
+  while (isConversion(op))
+    op = op->getOperand(0).getDefiningOp();
+  auto gather = dyn_cast_if_present<GatherOp>(op);
+  return gather && !gather.isPerSlot();
+}
+
+static void repeatIn(Stage stage, Operation *op,
+                     DenseMap<Operation *, Stage> &stages) {
+  Operation *first = nullptr;
+  for (Operation *user : op->getUsers())
+    if (stages.lookup(user) == stage &&
+        (!first || user->isBeforeInBlock(first)))
+      first = user;
+  if (!first)
+    return;
+  Operation *again = OpBuilder(first).clone(*op);
+  stages[again] = stage;
+  op->replaceUsesWithIf(again->getResults(), [&](OpOperand &use) {
+    return stages.lookup(use.getOwner()) == stage;
+  });
+}
+
+void moe::repeatGathers(Block &body, DenseMap<Operation *, Stage> &stages) {
+  // Last first, so that an op's users are all in their stages.
+  for (Operation &op : llvm::reverse(body))
+    if (makesGatheredMatrix(&op))
+      for (Stage stage : {Stage::Backward, Stage::Weights})
+        if (stage != stages.lookup(&op))
+          repeatIn(stage, &op, stages);
+}
 
 /// Another quantize of the same value that runs in `stage`, or null.
 static Operation *findTwin(QuantizeOp op, Stage stage,

@@ -164,6 +164,7 @@ LogicalResult JointFunction::differentiate(bool saveActivations,
        llvm::zip_equal(requests, backward->gradients))
     if (gradient)
       results.push_back({request.name + ".grad", gradient, request.stage});
+  repeatGathers(body, stages);
   eraseDeadOps();
   placeCopies(body, copy->getNumArguments(), stages);
   findSaved();
@@ -238,8 +239,8 @@ static LogicalResult checkBody(func::FuncOp function) {
            << function.getName() << ": expected one block, but got "
            << function.getBody().getBlocks().size();
   for (Operation &op : function.front())
-    if (!isa<ActivationOp, GroupedLinearOp, GroupedWgradOp, GroupsOp,
-             func::ReturnOp>(op) &&
+    if (!isa<ActivationOp, GroupedLinearOp, GroupedWgradOp, GroupsOp, RouteOp,
+             GatherOp, CombineOp, func::ReturnOp>(op) &&
         !isConversion(&op))
       return op.emitOpError("has no derivative: expected only moe ops in @")
              << function.getName() << " once its calls are inlined";

@@ -4,6 +4,7 @@
 
 #include "../Recipe/Recipe.h"
 #include "ActivationDraft.h"
+#include "Masks.h"
 #include "Scalars.h"
 #include "mlir/Analysis/TopologicalSortUtils.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -23,9 +24,11 @@ static Role getElementwiseRole(Value value) {
   return getTensorType(value).getRank() == 1 ? Role::Row : Role::Each;
 }
 
-/// The groups past which `value` is zero whatever its op's operands hold, so
-/// that its gradient there does not matter. Null if there are none.
+/// The groups in whose dead rows `value` does not depend on its op's operands,
+/// so that its gradient there does not matter. Null if there are none.
 static Value getGroupsOfRows(Value value) {
+  if (auto gather = value.getDefiningOp<GatherOp>())
+    return getGroupsOfRouting(gather.getRouting());
   if (auto linear = value.getDefiningOp<GroupedLinearOp>())
     return linear.getGroups();
   auto activation = value.getDefiningOp<ActivationOp>();
@@ -72,13 +75,16 @@ private:
     return request ? request->stage : Stage::Backward;
   }
 
-  Value collect(Value value);
+  Value collect(Value value) { return collect(value, value.getType()); }
+  Value collect(Value value, Type type);
   Value buildZerosLike(Value value);
   Value zeroDeadRows(Value matrix, Value groups);
   LogicalResult startWeight(const GradientRequest &request);
   Value finishArgument(const GradientRequest &request);
 
   void reverseConversion(Operation *op);
+  void reverseGather(GatherOp op);
+  void reverseCombine(CombineOp op);
 
   LogicalResult reverseLinear(GroupedLinearOp op);
   LogicalResult addDgrad(GroupedLinearOp op, Value gradient);
@@ -106,6 +112,7 @@ private:
   /// For each value between a requested argument and a result with a gradient,
   /// how many uses send a gradient back to it.
   DenseMap<Value, unsigned> activeUses;
+  Masks masks;
   /// What has come back so far. A weight has at most one, the running sum.
   DenseMap<Value, SmallVector<Value, 2>> contributions;
 };
@@ -158,24 +165,26 @@ Type BackwardBuilder::getSumType(Value value) const {
 }
 
 /// The gradient of a matrix or a vector whose uses are all reversed.
-Value BackwardBuilder::collect(Value value) {
+Value BackwardBuilder::collect(Value value, Type type) {
   ArrayRef<Value> terms = contributions[value];
-  if (terms.size() == 1 && terms.front().getType() == value.getType())
+  if (terms.size() == 1 && terms.front().getType() == type)
     return terms.front();
 
-  Value groups = getGroupsOfRows(value);
+  Value groups = masks.lookup(value);
+  if (!groups)
+    groups = getGroupsOfRows(value);
   if (!groups && llvm::all_equal(llvm::map_range(terms, getGroupsOfRows)))
     groups = getGroupsOfRows(terms.front());
 
   // The latest first: if it is a linear's, the sum can be its epilogue.
   ActivationDraft draft(terms.back().getLoc());
-  Role role = getElementwiseRole(value);
+  Role role = getElementwiseRole(terms.front());
   Value sum;
   for (Value term : llvm::reverse(terms)) {
     Value next = draft.addInput(term, role).front();
     sum = sum ? draft.getScalarBuilder().make<arith::AddFOp>(sum, next) : next;
   }
-  draft.addResult(value.getType(), role, sum);
+  draft.addResult(type, role, sum);
   return draft.finish(builder, groups).getResult(0);
 }
 
@@ -184,11 +193,11 @@ Value BackwardBuilder::buildZerosLike(Value value) {
   Role role = getElementwiseRole(value);
   draft.addInput(value, role);
   draft.addResult(value.getType(), role, draft.getScalarBuilder().constant(0));
-  return draft.finish(builder, /*groups=*/{}).getResult(0);
+  return draft.finish(builder, findMaskOfUses(value)).getResult(0);
 }
 
 //===----------------------------------------------------------------------===//
-// Conversions
+// Conversions and routing
 //===----------------------------------------------------------------------===//
 
 Value BackwardBuilder::zeroDeadRows(Value matrix, Value groups) {
@@ -206,6 +215,26 @@ void BackwardBuilder::reverseConversion(Operation *op) {
   Value groups = getGroupsOfUse(op->getOpOperand(0));
   for (Value term : contributions.lookup(op->getResult(0)))
     contributions[op->getOperand(0)].push_back(zeroDeadRows(term, groups));
+}
+
+void BackwardBuilder::reverseGather(GatherOp op) {
+  Type type = op.getType();
+  // Codes have no gradient type of their own, so the terms say what it is.
+  if (auto quantized = dyn_cast<QuantizedType>(type)) {
+    ValueRange terms = contributions[op.getResult()];
+    type = llvm::all_equal(terms.getTypes())
+               ? terms.front().getType()
+               : quantized.getTensorType(builder.getF32Type());
+  }
+  Value gradient = collect(op.getResult(), type);
+  contributions[op.getInput()].push_back(CombineOp::create(
+      builder, op.getLoc(), gradient, op.getRouting(), op.isPerSlot()));
+}
+
+void BackwardBuilder::reverseCombine(CombineOp op) {
+  Value gradient = collect(op.getResult());
+  contributions[op.getInput()].push_back(GatherOp::create(
+      builder, op.getLoc(), gradient, op.getRouting(), op.isPerSlot()));
 }
 
 //===----------------------------------------------------------------------===//
@@ -422,7 +451,8 @@ void BackwardBuilder::reverseActivation(ActivationOp op) {
                           builder.getF32Type())
                     : getSumType(op.getInputs()[index]));
   ActivationOp derivative =
-      draft.finish(builder, op.getGroups(), op.getInterleaveAttr());
+      draft.finish(builder, op.getGroups() ? op.getGroups() : masks.lookup(op),
+                   op.getInterleaveAttr());
 
   auto next = derivative->result_begin();
   for (unsigned index : matrices)
@@ -508,6 +538,8 @@ FailureOr<BackwardPass> BackwardBuilder::run(ArrayRef<GradientRequest> requests,
              << (isMasked ? " in its masked form" : "")
              << "; mark moe.frozen the results that depend on it";
   }
+  if (failed(masks.compute(ops, [&](Value value) { return isActive(value); })))
+    return failure();
   for (const GradientRequest &request : requests)
     if ((request.stage == Stage::Weights &&
          failed(checkDelayed(request, request.argument))) ||
@@ -519,6 +551,10 @@ FailureOr<BackwardPass> BackwardBuilder::run(ArrayRef<GradientRequest> requests,
       reverseActivation(activation);
     else if (isConversion(op))
       reverseConversion(op);
+    else if (auto gather = dyn_cast<GatherOp>(op))
+      reverseGather(gather);
+    else if (auto combine = dyn_cast<CombineOp>(op))
+      reverseCombine(combine);
     else if (failed(reverseLinear(cast<GroupedLinearOp>(op))))
       return failure();
   }

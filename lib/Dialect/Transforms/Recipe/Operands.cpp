@@ -49,6 +49,7 @@ private:
   FailureOr<Value> provide(Value operand) const;
   Value lookThroughDequantize(Value operand) const;
   QuantizeOp findOrigin(Value quantized) const;
+  Value getBestSource(Value quantized) const;
   /// Whether `conversion` zeroes no row that is live here.
   bool keepsLiveRows(Operation *conversion) const;
 
@@ -97,6 +98,21 @@ QuantizeOp Demand::findOrigin(Value quantized) const {
   return origin && keepsLiveRows(origin) ? origin : nullptr;
 }
 
+/// What a copy with other blocks is made from: the value that was quantized, if
+/// the function has it, or else the codes.
+Value Demand::getBestSource(Value quantized) const {
+  if (QuantizeOp origin = findOrigin(quantized))
+    return origin.getInput();
+  if (auto gather = quantized.getDefiningOp<GatherOp>()) {
+    auto origin = gather.getInput().getDefiningOp<QuantizeOp>();
+    if (origin && !origin.getGroups())
+      return share(GatherOp::create(builder, gather.getLoc(), origin.getInput(),
+                                    gather.getRouting(), /*perSlot=*/false));
+  }
+  return buildDequantize(builder, op->getLoc(), quantized, builder.getF32Type(),
+                         groups);
+}
+
 /// A wgrad cannot take the forward linear's operand as it is, so
 /// differentiation hands it over dequantized.
 Value Demand::lookThroughDequantize(Value operand) const {
@@ -113,11 +129,11 @@ FailureOr<Value> Demand::provide(Value operand) const {
     return quantize(operand, format);
 
   FormatAttr held = type.getFormat();
-  QuantizeOp origin = findOrigin(operand);
   if (held.hasSameBlock(format)) {
     if (!forwardFormat || type.getLayout() == layout)
       return operand;
     // The same codes as a relayout, but from a value that can be recomputed.
+    QuantizeOp origin = findOrigin(operand);
     if (origin && (origin.getScale() || origin.getGroups() == groups))
       return quantize(origin.getInput(), held, origin.getScale(),
                       origin.getBound());
@@ -130,10 +146,7 @@ FailureOr<Value> Demand::provide(Value operand) const {
            << format << " for its " << name << ", but got " << held
            << ", whose block is " << held.describeBlock() << " and not "
            << format.describeBlock();
-  return quantize(origin ? origin.getInput()
-                         : buildDequantize(builder, op->getLoc(), operand,
-                                           builder.getF32Type(), groups),
-                  format);
+  return quantize(getBestSource(operand), format);
 }
 
 LogicalResult Demand::meet(OpOperand &use) const {
