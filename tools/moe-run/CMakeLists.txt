@@ -3,10 +3,13 @@ moefuse_library(MoEFuseRun
   Compare.cpp
   Flags.cpp
   FP8.cpp
+  Grid.cpp
   Interpreter.cpp
   MoERun.cpp
   QuantizedTensor.cpp
+  RandomGroups.cpp
   RandomInputs.cpp
+  Routing.cpp
   Safetensors.cpp
   ScalarFunction.cpp
   Tensor.cpp

@@ -11,13 +11,6 @@ using namespace mlir;
 using namespace mlir::moe;
 namespace rt = moefuse::rt;
 
-static Expected<Tensor> createPoisoned(DataType type, ArrayRef<int64_t> shape) {
-  Expected<Tensor> tensor = Tensor::create(type, shape);
-  if (tensor)
-    tensor->poison();
-  return tensor;
-}
-
 Error Call::copy(void *to, const void *from, size_t bytes) const {
   if (onGPU)
     return checkRuntime(rt::copyMemory(to, from, bytes));
@@ -108,9 +101,10 @@ Expected<Call> Call::create(const Function &function,
     if (Error error = call.place(argument, parameter).moveInto(view.data))
       return error;
 
-  Expected<Tensor> workspace = createPoisoned(DataType::I32, (*bytes + 3) / 4);
+  Expected<Tensor> workspace = Tensor::create(DataType::I32, (*bytes + 3) / 4);
   if (!workspace)
     return workspace.takeError();
+  workspace->poison();
   if (Error error = call.place(workspace->getBytes()).moveInto(call.workspace))
     return error;
 
@@ -120,8 +114,9 @@ Expected<Call> Call::create(const Function &function,
       shape.front() = parameter.getFirstExtent(
           signature.getRows(call.views.data(), parameter));
     Tensor &result = call.results.emplace_back();
-    if (Error error = createPoisoned(parameter.type, shape).moveInto(result))
+    if (Error error = Tensor::create(parameter.type, shape).moveInto(result))
       return error;
+    result.markUnwritten();
     call.views.push_back(getHostView(result));
     void *&data = call.views.back().data;
     if (inPlace && parameter.inPlace)

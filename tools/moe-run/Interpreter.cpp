@@ -7,7 +7,8 @@
 #include "Interpreter.h"
 
 #include "Compare.h"
-#include "ScalarFunction.h"
+#include "Grid.h"
+#include "Routing.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Interfaces/CallInterfaces.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
@@ -31,6 +32,9 @@ public:
 private:
   Error dispatch(Operation *op);
   Error evaluate(GroupsOp op);
+  Error evaluate(RouteOp op);
+  Error evaluate(GatherOp op);
+  Error evaluate(CombineOp op);
   Error evaluate(GroupedLinearOp op);
   Error evaluate(GroupedWgradOp op);
   Error evaluate(ActivationOp op);
@@ -40,6 +44,8 @@ private:
   /// Makes what `block` returns the results of `op`.
   Error evaluateAs(Operation *op, Block &block, ValueRange arguments);
 
+  /// Records the gaps in the results of an op that computes row by row.
+  Error markGaps(Operation *op);
   /// Creates zeroed results, in which a dynamic extent becomes `rows`.
   Error createResults(Operation *op, int64_t rows);
   /// Creates the zeroed result of a quantize or a relayout.
@@ -61,32 +67,6 @@ private:
   std::vector<Reference> getAll(ValueRange range);
 
   DenseMap<Value, Reference> values;
-};
-
-/// How an input or a result of an activation lies on the grid.
-struct Port {
-  Role role;
-  Tensor tensor;
-  /// For a summed result, its elements before rounding.
-  std::vector<double> sums = {};
-
-  /// The flat index of a point's value: for a pair, its gate (`part` 0) or up.
-  int64_t locate(int64_t group, int64_t row, int64_t column, int part,
-                 int64_t width, int64_t pairBlock) const {
-    switch (role) {
-    case Role::Each:
-      return row * width + column;
-    case Role::Pair:
-      return row * 2 * width + (column / pairBlock * 2 + part) * pairBlock +
-             column % pairBlock;
-    case Role::Row:
-      return row;
-    case Role::Group:
-      return tensor.getShape().size() == 1 ? group : group * width + column;
-    }
-    llvm_unreachable("unknown role");
-  }
-  int getParts() const { return role == Role::Pair ? 2 : 1; }
 };
 } // namespace
 
@@ -177,18 +157,60 @@ Expected<SmallVector<Span>> Interpreter::getSpans(Value groups, int64_t rows) {
     return SmallVector<Span>{{0, rows}};
   SmallVector<Span> spans;
   Tensor &table = get(groups);
-  for (int64_t group = 0; group < table.getRows() - 1; ++group) {
+  int64_t count = table.getRows() - 1;
+  bool isMasked = areMasked(groups);
+  for (int64_t group = 0; group < count; ++group) {
+    if (isMasked)
+      table.storeInteger(2 * group, rows / count * group);
     int64_t start = table.loadInteger(2 * group);
     int64_t length = table.loadInteger(2 * group + 1);
-    if (start < 0 || length < 0 || length > rows - start)
+    int64_t limit = isMasked ? start + rows / count : rows;
+    if (start < 0 || length < 0 || length > limit - start)
       return invalidArgument("group {0} must lie within {1} rows, but starts "
                              "at {2} and has size {3}",
-                             group, rows, start, length);
+                             group, limit, start, length);
     spans.push_back({start, start + length});
   }
-  table.storeInteger(2 * spans.size(), spans.back().end);
-  table.storeInteger(2 * spans.size() + 1, rows - spans.back().end);
+  int64_t end = isMasked ? rows : spans.back().end;
+  table.storeInteger(2 * count, end);
+  table.storeInteger(2 * count + 1, rows - end);
   return spans;
+}
+
+static bool isStoredByRow(OpResult result) {
+  if (auto activation = dyn_cast<ActivationOp>(result.getOwner()))
+    return activation.getResultRole(result.getResultNumber()) != Role::Group;
+  auto type = dyn_cast<QuantizedType>(result.getType());
+  return !type || !type.isTokenMajor();
+}
+
+Error Interpreter::markGaps(Operation *op) {
+  Gaps gaps;
+  Value groups;
+  for (Value operand : op->getOperands()) {
+    if (isa<GroupsType>(operand.getType()))
+      groups = operand;
+    if (const Gaps &own = values.at(operand).gaps; !own.rows.empty())
+      gaps = {own.rows, /*areUnwritten=*/false};
+  }
+  if (groups && !areMasked(groups))
+    return Error::success();
+
+  for (OpResult result :
+       llvm::make_filter_range(op->getResults(), isStoredByRow)) {
+    Gaps &own = values[result].gaps = groups ? Gaps() : gaps;
+    if (!groups)
+      continue;
+    int64_t rows = getRows(result);
+    auto spans = getSpans(groups, rows);
+    if (!spans)
+      return spans.takeError();
+    for (Span span : *spans)
+      llvm::append_range(
+          own.rows,
+          llvm::seq<int64_t>(span.end, span.start + rows / spans->size()));
+  }
+  return Error::success();
 }
 
 Error Interpreter::checkRows(Operation *op, Value operand, int64_t rows) {
@@ -203,7 +225,7 @@ Error Interpreter::checkRows(Operation *op, Value operand, int64_t rows) {
 // Ops
 //===----------------------------------------------------------------------===//
 
-/// Fills the ABI's table. getSpans adds the dead rows, once it knows the rows.
+/// Fills the ABI's table. getSpans adds what depends on the rows.
 Error Interpreter::evaluate(GroupsOp op) {
   Tensor source = get(op.getSource());
   auto table = Tensor::create(DataType::I64, {source.getRows() + 1, 2});
@@ -213,13 +235,68 @@ Error Interpreter::evaluate(GroupsOp op) {
   uint64_t start = 0;
   for (int64_t group = 0; group < source.getRows(); ++group) {
     uint64_t end = source.loadInteger(group);
-    if (op.getEncoding() == GroupsEncoding::Sizes)
+    if (op.getEncoding() != GroupsEncoding::Ends)
       end += start;
     table->storeInteger(2 * group, start);
     table->storeInteger(2 * group + 1, end - start);
     start = end;
   }
   values[op] = {*table};
+  return Error::success();
+}
+
+Error Interpreter::evaluate(RouteOp op) {
+  int64_t experts = op.getGroups().getType().getCount();
+  std::vector<int64_t> sizes(experts);
+  auto routing = Routing::sort(get(op.getIds()), sizes);
+  if (!routing)
+    return routing.takeError();
+  auto table = Tensor::create(DataType::I64, {experts + 1, 2});
+  if (!table)
+    return table.takeError();
+  sizes.push_back(routing->getRows() - llvm::sum_of(sizes));
+  int64_t start = 0;
+  for (auto [group, size] : llvm::enumerate(sizes)) {
+    table->storeInteger(2 * group, start);
+    table->storeInteger(2 * group + 1, size);
+    start += size;
+  }
+  values[op.getGroups()] = {*table};
+  values[op.getRouting()] = {routing->table};
+  return Error::success();
+}
+
+Error Interpreter::evaluate(GatherOp op) {
+  Routing routing{get(op.getRouting())};
+  if (Error error = checkRows(op, op.getInput(), routing.getTokens()))
+    return error;
+  const Reference &input = values.at(op.getInput());
+  Reference result{{}, input.tolerance, input.quantized};
+  if (Error error =
+          routing.gather(input.tensor, op.isPerSlot()).moveInto(result.tensor))
+    return error;
+  if (std::optional<QuantizedTensor> &quantized = result.quantized) {
+    quantized->data = result.tensor;
+    if (quantized->format.blockRows == 1)
+      if (Error error = routing.gather(quantized->scale, /*perSlot=*/false)
+                            .moveInto(quantized->scale))
+        return error;
+  }
+  values[op] = result;
+  return Error::success();
+}
+
+Error Interpreter::evaluate(CombineOp op) {
+  Routing routing{get(op.getRouting())};
+  if (Error error = checkRows(op, op.getInput(), routing.getRows()))
+    return error;
+  auto result = routing.combine(get(op.getInput()));
+  if (!result)
+    return result.takeError();
+  double tolerance = getOperandTolerance(op);
+  if (tolerance > 0)
+    tolerance = std::max(tolerance, getTolerance(result->getType()));
+  values[op] = {*result, tolerance};
   return Error::success();
 }
 
@@ -354,9 +431,6 @@ Error Interpreter::evaluate(ActivationOp op) {
   auto groupOfRow = selectRows(op, *rows);
   if (!groupOfRow)
     return groupOfRow.takeError();
-  auto function = ScalarFunction::create(op.getRegion().front());
-  if (!function)
-    return function.takeError();
   if (Error error = createResults(op, *rows))
     return error;
   for (auto [index, result] : llvm::enumerate(op.getResults())) {
@@ -371,36 +445,7 @@ Error Interpreter::evaluate(ActivationOp op) {
     llvm::copy(get(destination).getBytes(), port.tensor.getBytes().begin());
   }
 
-  int64_t width = op.getWidth();
-  int64_t pairBlock = op.getInterleave().value_or(width);
-  SmallVector<double> scalars;
-  auto evaluatePoint = [&](int64_t group, int64_t row, int64_t column) {
-    scalars.clear();
-    for (const Port &port : inputs)
-      for (int part = 0; part < port.getParts(); ++part)
-        scalars.push_back(port.tensor.load(
-            port.locate(group, row, column, part, width, pairBlock)));
-    function->evaluate(scalars);
-    const double *yielded = scalars.data();
-    for (Port &port : results) {
-      for (int part = 0; part < port.getParts(); ++part, ++yielded) {
-        int64_t index = port.locate(group, row, column, part, width, pairBlock);
-        if (port.sums.empty())
-          port.tensor.store(index, *yielded);
-        else
-          port.sums[index] += *yielded;
-      }
-    }
-  };
-  for (auto [row, group] : llvm::enumerate(*groupOfRow))
-    if (group >= 0)
-      for (int64_t column = 0; column < width; ++column)
-        evaluatePoint(group, row, column);
-
-  for (Port &port : results)
-    for (auto [index, sum] : llvm::enumerate(port.sums))
-      port.tensor.store(index, sum);
-  return Error::success();
+  return evaluateGrid(op, inputs, results, *groupOfRow);
 }
 
 Error Interpreter::evaluate(QuantizeOp op) {
@@ -457,9 +502,13 @@ Error Interpreter::dispatch(Operation *op) {
       return evaluateAs(op, callee.front(), call.getArgOperands());
 
   return llvm::TypeSwitch<Operation *, Error>(op)
-      .Case<GroupsOp, GroupedLinearOp, GroupedWgradOp, ActivationOp, QuantizeOp,
-            DequantizeOp, RelayoutOp>(
+      .Case<GroupsOp, RouteOp, GatherOp, CombineOp, GroupedWgradOp>(
           [&](auto known) { return evaluate(known); })
+      .Case<GroupedLinearOp, ActivationOp, QuantizeOp, DequantizeOp,
+            RelayoutOp>([&](auto known) {
+        Error error = evaluate(known);
+        return error ? std::move(error) : markGaps(op);
+      })
       .Case([&](FusedOp fused) {
         return evaluateAs(op, fused.getRegion().front(), {});
       })

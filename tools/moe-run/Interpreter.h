@@ -11,6 +11,13 @@ class FunctionOpInterface;
 
 namespace mlir::moe {
 
+/// The rows of a value that lie between masked groups.
+struct Gaps {
+  std::vector<int64_t> rows;
+  /// False once an op without groups has computed them from what they held.
+  bool areUnwritten = true;
+};
+
 /// What a value should be.
 struct Reference {
   /// Of a quantized value, its codes.
@@ -21,6 +28,8 @@ struct Reference {
   std::optional<QuantizedTensor> quantized = {};
   /// The groups with which an op made `quantized`.
   SmallVector<Span> spans = {};
+  /// These rows have no right contents.
+  Gaps gaps = {};
 };
 
 /// Evaluates source IR by the ops' definitions, in float64, rounding where the

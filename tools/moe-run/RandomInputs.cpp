@@ -3,6 +3,8 @@
 #include "RandomInputs.h"
 
 #include "QuantizedTensor.h"
+#include "RandomGroups.h"
+#include "Routing.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
@@ -20,43 +22,10 @@ using namespace mlir::moe;
 
 /// A few tiles' worth, and a multiple of no tile's height.
 constexpr int64_t kDefaultRows = 701;
+/// For a routing that comes without groups.
+constexpr int64_t kDefaultExperts = 8;
 
 namespace {
-/// Element `index` of a SplitMix64 sequence: the same on every platform, and in
-/// any order.
-class RandomSequence {
-public:
-  RandomSequence(uint64_t seed, uint64_t stream)
-      : start(mix(mix(seed) + stream)) {}
-
-  uint64_t operator[](uint64_t index) const {
-    return mix(start + (index + 1) * 0x9e3779b97f4a7c15);
-  }
-
-  /// The sum of four uniform values, with mean 0 and variance 1.
-  double getBellShaped(uint64_t index) const {
-    uint64_t bits = (*this)[index];
-    auto sum = static_cast<double>((bits & 0xffff) + (bits >> 16 & 0xffff) +
-                                   (bits >> 32 & 0xffff) + (bits >> 48));
-    return (sum / 0xffff - 2) * std::sqrt(3.0);
-  }
-
-  /// A factor between 1 / √2 and √2.
-  double getFactor(uint64_t index) const {
-    return (1 + static_cast<double>((*this)[index] & 0xffff) / 0xffff) /
-           std::sqrt(2.0);
-  }
-
-private:
-  static uint64_t mix(uint64_t x) {
-    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-    x = (x ^ x >> 27) * 0x94d049bb133111eb;
-    return x ^ x >> 31;
-  }
-
-  uint64_t start;
-};
-
 class InputMaker {
 public:
   InputMaker(FunctionOpInterface function, const Signature &signature,
@@ -67,14 +36,23 @@ public:
 
 private:
   Expected<int64_t> chooseRows() const;
+  int64_t findDefaultRows(int64_t sumOfSizes) const;
+  Expected<std::vector<int64_t>>
+  chooseSizes(BlockArgument argument, GroupsType type, int64_t rows) const;
+  void report(BlockArgument argument, ArrayRef<int64_t> sizes,
+              int64_t rows) const;
   Error fillGroups(BlockArgument argument, const RowCounts &rowCounts);
+  Error deal(BlockArgument argument, Tensor &ids,
+             ArrayRef<int64_t> sizes) const;
+  Error fillExpertIds(BlockArgument argument);
+  Error fillRouting(BlockArgument argument);
   Error fill(BlockArgument argument);
   void fillFloats(Tensor &tensor, BlockArgument argument) const;
   void fillScales(Tensor &tensor, QuantizeOp user, OpOperand &use) const;
   void fillIds(Tensor &tensor, ActivationOp user) const;
   Error fillQuantized(BlockArgument argument);
-  /// How many leading rows of `argument`, which has `total`, an op may read.
-  int64_t getRowsRead(Value argument, int64_t total) const;
+  /// Which rows of `argument`, which has `total`, an op may read.
+  std::vector<bool> findRowsRead(Value argument, int64_t total) const;
 
   /// The index of an argument's first tensor.
   unsigned getIndex(BlockArgument argument) const {
@@ -83,6 +61,9 @@ private:
            llvm::count_if(
                argument.getOwner()->getArguments().take_front(number),
                [](Value v) { return isa<QuantizedType>(v.getType()); });
+  }
+  StringRef getName(BlockArgument argument) const {
+    return signature.parameters[getIndex(argument)].name;
   }
   RandomSequence getSequence(Value argument) const {
     return {options.seed, cast<BlockArgument>(argument).getArgNumber()};
@@ -93,109 +74,215 @@ private:
   const RandomOptions &options;
   raw_ostream &log;
   std::vector<Tensor> tensors;
-  /// Of every argument whose row count is dynamic.
+  /// Of every argument that gives a dynamic row count, before any factor.
   int64_t dynamicRows = 0;
   /// The groups of each groups value. Bad sizes make them all empty.
   DenseMap<Value, SmallVector<Span>> spans;
+  DenseMap<Value, Routing> routings;
+  /// The first groups that were made for each row count.
+  DenseMap<int64_t, std::vector<int64_t>> sizesOfRows;
 };
 } // namespace
-
-/// Leaves a sixteenth of the rows dead and, if there are several groups, one of
-/// them empty.
-static std::vector<int64_t> makeRaggedSizes(int64_t count, int64_t rows,
-                                            const RandomSequence &random) {
-  int64_t live = rows - rows / 16;
-  std::vector<int64_t> sizes;
-  for (int64_t cut = 0; cut < count - 2; ++cut)
-    sizes.push_back(random[cut] % (live + 1));
-  sizes.push_back(live);
-  llvm::sort(sizes);
-  std::adjacent_difference(sizes.begin(), sizes.end(), sizes.begin());
-  if (count > 1)
-    sizes.insert(sizes.begin() + random[count] % count, 0);
-  return sizes;
-}
 
 static bool isGroupsSource(Value argument) {
   return isa<GroupsType>(argument.getType()) ||
          llvm::any_of(argument.getUsers(), llvm::IsaPred<GroupsOp>);
 }
 
+static bool isRoutingSource(Value argument) {
+  return isa<RoutingType>(argument.getType()) ||
+         llvm::any_of(argument.getUsers(), llvm::IsaPred<RouteOp>);
+}
+
+static bool selectsRows(Value argument) {
+  return isGroupsSource(argument) || isRoutingSource(argument);
+}
+
+Expected<std::vector<int64_t>> InputMaker::chooseSizes(BlockArgument argument,
+                                                       GroupsType type,
+                                                       int64_t rows) const {
+  int64_t count = type.getCount();
+  RandomSequence random = getSequence(argument);
+  if (options.groupSizes.empty())
+    return type.isMasked() ? makeCounts(count, rows / count, random)
+                           : makeRaggedSizes(count, rows, random);
+  if (static_cast<int64_t>(options.groupSizes.size()) != count)
+    return invalidArgument(
+        "--group-sizes must list {0} sizes for '{1}', but lists {2}", count,
+        getName(argument), options.groupSizes.size());
+  return options.groupSizes;
+}
+
+void InputMaker::report(BlockArgument argument, ArrayRef<int64_t> sizes,
+                        int64_t rows) const {
+  constexpr size_t shown = 16;
+  log << llvm::formatv("  {0}: groups of {1}{2} in {3} rows\n",
+                       getName(argument),
+                       llvm::iterator_range(sizes.take_front(shown)),
+                       sizes.size() > shown ? ", ..." : "", rows);
+}
+
+static SmallVector<Span> placeBackToBack(ArrayRef<int64_t> sizes) {
+  SmallVector<Span> spans;
+  int64_t end = 0;
+  for (int64_t size : sizes) {
+    spans.push_back({end, end + size});
+    end += size;
+  }
+  return spans;
+}
+
 Error InputMaker::fillGroups(BlockArgument argument,
                              const RowCounts &rowCounts) {
-  unsigned number = getIndex(argument);
-  StringRef name = signature.parameters[number].name;
-  Tensor &tensor = tensors[number];
+  Tensor &tensor = tensors[getIndex(argument)];
   bool isTable = isa<GroupsType>(argument.getType());
 
   SmallVector<Value> groupsValues;
-  bool hasEnds = false;
+  std::optional<GroupsEncoding> encoding;
   if (isTable)
     groupsValues.push_back(argument);
   for (Operation *user : argument.getUsers()) {
     auto op = dyn_cast<GroupsOp>(user);
     if (!op)
       continue;
-    bool readsEnds = op.getEncoding() == GroupsEncoding::Ends;
-    if (!groupsValues.empty() && readsEnds != hasEnds)
-      return invalidArgument("cannot make up '{0}', which is read as sizes and "
-                             "as ends; pass --inputs",
-                             name);
-    hasEnds = readsEnds;
+    if (encoding && encoding != op.getEncoding())
+      return invalidArgument(
+          "cannot make up '{0}', which is read as {1} and as {2}; pass "
+          "--inputs",
+          getName(argument),
+          stringifyGroupsEncoding(std::min(*encoding, op.getEncoding())),
+          stringifyGroupsEncoding(std::max(*encoding, op.getEncoding())));
+    encoding = op.getEncoding();
     groupsValues.push_back(op);
   }
 
   std::optional<int64_t> rows;
   for (Value groups : groupsValues)
     if (std::optional<RowCount> count = rowCounts.lookup(groups))
-      rows = std::min(rows.value_or(INT64_MAX),
-                      count->constant.value_or(dynamicRows));
+      rows = std::min(
+          rows.value_or(INT64_MAX),
+          count->constant.value_or(dynamicRows * count->extent.factor));
 
-  int64_t count = tensor.getRows() - isTable;
-  std::vector<int64_t> sizes = options.groupSizes;
-  if (sizes.empty())
-    sizes = makeRaggedSizes(count, rows.value_or(0), getSequence(argument));
-  if (static_cast<int64_t>(sizes.size()) != count)
-    return invalidArgument(
-        "--group-sizes must list {0} sizes for '{1}', but lists {2}", count,
-        name, sizes.size());
+  auto type = cast<GroupsType>(groupsValues.front().getType());
+  auto sizes = chooseSizes(argument, type, rows.value_or(0));
+  if (!sizes)
+    return sizes.takeError();
+  report(argument, *sizes, rows.value_or(0));
 
-  int64_t end = 0;
-  SmallVector<Span> groupSpans;
-  for (auto [group, size] : llvm::enumerate(sizes)) {
+  int64_t count = type.getCount();
+  SmallVector<Span> groupSpans = placeBackToBack(*sizes);
+  int64_t end = groupSpans.back().end, total = rows.value_or(end);
+  bool fit = *llvm::min_element(*sizes) >= 0 && end <= total;
+  if (type.isMasked()) {
+    int64_t maxRows = total / count;
+    for (int64_t group = 0; group < count; ++group)
+      groupSpans[group] = {group * maxRows, group * maxRows + (*sizes)[group]};
+    fit &= *llvm::max_element(*sizes) <= maxRows;
+    end = total;
+  } else if (fit) {
+    sizesOfRows.try_emplace(total, *sizes);
+  }
+
+  for (auto [group, span, size] : llvm::enumerate(groupSpans, *sizes)) {
     if (isTable) {
-      tensor.storeInteger(2 * group, end);
+      tensor.storeInteger(2 * group, span.start);
       tensor.storeInteger(2 * group + 1, size);
     } else {
-      tensor.storeInteger(group, hasEnds ? end + size : size);
+      tensor.storeInteger(group,
+                          encoding == GroupsEncoding::Ends ? span.end : size);
     }
-    groupSpans.push_back({end, end + size});
-    end += size;
   }
   if (isTable) {
     tensor.storeInteger(2 * count, end);
-    tensor.storeInteger(2 * count + 1, rows.value_or(end) - end);
+    tensor.storeInteger(2 * count + 1, total - end);
   }
-  if (*llvm::min_element(sizes) < 0 || end > rows.value_or(end))
+  if (!fit)
     groupSpans.assign(count, {0, 0});
   for (Value groups : groupsValues)
     spans[groups] = groupSpans;
-
-  constexpr size_t shown = 16;
-  log << llvm::formatv("  {0}: groups of {1}{2} in {3} rows\n", name,
-                       llvm::iterator_range(ArrayRef(sizes).take_front(shown)),
-                       sizes.size() > shown ? ", ..." : "", rows.value_or(0));
   return Error::success();
 }
 
-int64_t InputMaker::getRowsRead(Value argument, int64_t total) const {
-  int64_t rows = 0;
-  for (OpOperand &use : argument.getUses()) {
-    auto found = spans.find(getGroupsOfUse(use));
-    rows =
-        std::max(rows, found == spans.end() ? total : found->second.back().end);
+Error InputMaker::deal(BlockArgument argument, Tensor &ids,
+                       ArrayRef<int64_t> sizes) const {
+  if (*llvm::min_element(sizes) < 0 || llvm::sum_of(sizes) > ids.getSize())
+    return invalidArgument(
+        "--group-sizes must be at least 0 and sum to at most "
+        "the {0} slots of '{1}', but are {2}",
+        ids.getSize(), getName(argument), llvm::iterator_range(sizes));
+  dealIds(ids, sizes, getSequence(argument));
+  return Error::success();
+}
+
+Error InputMaker::fillExpertIds(BlockArgument argument) {
+  Tensor &ids = tensors[getIndex(argument)];
+  SmallVector<RouteOp> routes;
+  for (Operation *user : argument.getUsers())
+    if (auto route = dyn_cast<RouteOp>(user))
+      routes.push_back(route);
+  auto getExperts = [](RouteOp op) {
+    return op.getGroups().getType().getCount();
+  };
+  // Ids that the fewest experts accept are valid for all.
+  RouteOp narrowest = *llvm::min_element(routes, [&](RouteOp a, RouteOp b) {
+    return getExperts(a) < getExperts(b);
+  });
+  auto sizes =
+      chooseSizes(argument, narrowest.getGroups().getType(), ids.getSize());
+  if (!sizes)
+    return sizes.takeError();
+  if (Error error = deal(argument, ids, *sizes))
+    return error;
+  report(argument, *sizes, ids.getSize());
+
+  for (RouteOp route : routes) {
+    std::vector<int64_t> own(getExperts(route));
+    if (Error error =
+            Routing::sort(ids, own).moveInto(routings[route.getRouting()]))
+      return error;
+    spans[route.getGroups()] = placeBackToBack(own);
   }
-  return std::min(rows, total);
+  return Error::success();
+}
+
+/// A saved routing comes with groups, and agrees with them.
+Error InputMaker::fillRouting(BlockArgument argument) {
+  Routing &routing = routings[argument] = {tensors[getIndex(argument)]};
+  std::vector<int64_t> sizes =
+      sizesOfRows.lookup_or(routing.getRows(), options.groupSizes);
+  if (sizes.empty())
+    sizes = makeRaggedSizes(kDefaultExperts, routing.getRows(),
+                            getSequence(argument));
+  auto ids =
+      Tensor::create(DataType::I64, {routing.getTokens(), routing.getTopK()});
+  if (!ids)
+    return ids.takeError();
+  if (Error error = deal(argument, *ids, sizes))
+    return error;
+  if (Error error = Routing::sort(*ids, sizes).moveInto(routing))
+    return error;
+  tensors[getIndex(argument)] = routing.table;
+  return Error::success();
+}
+
+std::vector<bool> InputMaker::findRowsRead(Value argument,
+                                           int64_t total) const {
+  std::vector<bool> isRead(total);
+  for (OpOperand &use : argument.getUses()) {
+    Operation *user = use.getOwner();
+    if (isa<GatherOp, CombineOp>(user)) {
+      const Routing &routing = routings.at(getYielded(user->getOperand(1)));
+      for (int64_t row = 0; row < routing.getRows(); ++row)
+        if (int64_t slot = routing.getSlot(row); slot >= 0)
+          isRead[isa<GatherOp>(user) ? slot / routing.getTopK() : row] = true;
+      continue;
+    }
+    for (Span span :
+         spans.lookup_or(getGroupsOfUse(use), SmallVector<Span>{{0, total}}))
+      for (int64_t row = span.start; row < std::min(span.end, total); ++row)
+        isRead[row] = true;
+  }
+  return isRead;
 }
 
 /// A weight's keeps a linear's result at variance 1.
@@ -248,8 +335,11 @@ Error InputMaker::fillQuantized(BlockArgument argument) {
   Expected<Tensor> source = Tensor::create(DataType::F32, quantized.getShape());
   if (!source)
     return source.takeError();
-  int64_t rowsRead = getRowsRead(argument, source->getRows());
-  SmallVector<Span> live{{0, rowsRead}};
+  SmallVector<Span> live;
+  std::vector<bool> isRead = findRowsRead(argument, source->getRows());
+  for (int64_t row = 0; row < source->getRows(); ++row)
+    if (isRead[row])
+      live.push_back({row, row + 1});
   if (type.isTokenMajor()) {
     live.clear();
     for (OpOperand &use : argument.getUses())
@@ -294,8 +384,37 @@ Error InputMaker::fill(BlockArgument argument) {
     if (activation && activation.getIds() == argument)
       fillIds(tensor, activation);
   }
-  tensor.poison(getRowsRead(argument, tensor.getRows()));
+  std::vector<bool> isRead = findRowsRead(argument, tensor.getRows());
+  for (int64_t row = 0; row < tensor.getRows(); ++row)
+    if (!isRead[row])
+      llvm::fill(tensor.getRowBytes(row), Tensor::kPoison);
   return Error::success();
+}
+
+/// The most rows that routing makes of one token.
+static int64_t getLargestFactor(const Signature &signature) {
+  int64_t factor = 1;
+  for (const Parameter &parameter : signature.getArguments())
+    factor = std::max(factor, parameter.largestFactor);
+  return factor;
+}
+
+/// The fewest that hold the given sizes, if any, and that all masked groups
+/// divide.
+int64_t InputMaker::findDefaultRows(int64_t sumOfSizes) const {
+  int64_t multiple = 1;
+  auto addGroups = [&](Type type) {
+    if (auto groups = dyn_cast<GroupsType>(type); groups && groups.isMasked())
+      multiple = std::lcm(multiple, groups.getCount());
+  };
+  llvm::for_each(function->getRegion(0).getArgumentTypes(), addGroups);
+  function->walk([&](GroupsOp op) { addGroups(op.getType()); });
+  if (options.groupSizes.empty())
+    return llvm::alignTo(kDefaultRows, multiple);
+  if (multiple > 1)
+    return multiple * std::abs(*llvm::max_element(options.groupSizes));
+  return llvm::divideCeilSigned(std::abs(sumOfSizes),
+                                getLargestFactor(signature));
 }
 
 Expected<int64_t> InputMaker::chooseRows() const {
@@ -308,10 +427,11 @@ Expected<int64_t> InputMaker::chooseRows() const {
     total += size;
   }
   if (!options.rows)
-    return options.groupSizes.empty() ? kDefaultRows : std::abs(total);
-  if (*options.rows < 0 || *options.rows > moefuse::kMaxRows)
-    return invalidArgument("--rows must be from 0 to {0}, but is {1}",
-                           moefuse::kMaxRows, *options.rows);
+    return findDefaultRows(total);
+  int64_t most = moefuse::kMaxRows / getLargestFactor(signature);
+  if (*options.rows < 0 || *options.rows > most)
+    return invalidArgument("--rows must be from 0 to {0}, but is {1}", most,
+                           *options.rows);
   if (llvm::none_of(signature.getArguments(),
                     [](const Parameter &p) { return p.rowsOf.has_value(); }))
     return invalidArgument(
@@ -323,7 +443,7 @@ Expected<std::vector<Tensor>> InputMaker::make() {
   if (Error error = chooseRows().moveInto(dynamicRows))
     return error;
   if (!options.groupSizes.empty() &&
-      llvm::none_of(function.getArguments(), isGroupsSource))
+      llvm::none_of(function.getArguments(), selectsRows))
     return invalidArgument("--group-sizes needs groups, but @{0} uses none",
                            signature.name);
   FailureOr<RowCounts> rowCounts = RowCounts::compute(function);
@@ -343,7 +463,13 @@ Expected<std::vector<Tensor>> InputMaker::make() {
       if (Error error = fillGroups(argument, *rowCounts))
         return error;
   for (BlockArgument argument : function.getArguments())
-    if (!isGroupsSource(argument))
+    if (isRoutingSource(argument))
+      if (Error error = isa<RoutingType>(argument.getType())
+                            ? fillRouting(argument)
+                            : fillExpertIds(argument))
+        return error;
+  for (BlockArgument argument : function.getArguments())
+    if (!selectsRows(argument))
       if (Error error = fill(argument))
         return error;
   return std::move(tensors);

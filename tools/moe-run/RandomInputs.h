@@ -14,15 +14,15 @@ namespace mlir::moe {
 
 struct RandomOptions {
   uint64_t seed = 0;
-  /// Of every argument whose row count is dynamic.
+  /// Of every argument whose row count is dynamic. With routing, the tokens.
   std::optional<int64_t> rows;
   /// Passed on as they are, so that bad ones reach the compiled code.
   std::vector<int64_t> groupSizes;
 };
 
 /// Makes arguments that suit how the function uses them: ragged groups with an
-/// empty one, weights that keep unit variance, and NaN in dead rows. Prints the
-/// groups to `log`.
+/// empty one, ids that make such groups, weights that keep unit variance, and
+/// NaN in dead rows. Prints the groups to `log`.
 Expected<std::vector<Tensor>> makeRandomInputs(ModuleOp module,
                                                const Signature &signature,
                                                const RandomOptions &options,

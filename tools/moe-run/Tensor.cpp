@@ -62,6 +62,11 @@ int64_t Tensor::getRowSize() const {
   return llvm::product_of(getShape().drop_front());
 }
 
+MutableArrayRef<char> Tensor::getRowBytes(int64_t row) const {
+  int64_t bytes = getRowSize() * moefuse::getByteWidth(type);
+  return getBytes().slice(row * bytes, bytes);
+}
+
 double Tensor::load(int64_t index) const {
   if (type == DataType::BF16)
     return fromBF16(at<uint16_t>(index));
@@ -96,10 +101,31 @@ void Tensor::storeInteger(int64_t index, int64_t value) {
     at<int64_t>(index) = value;
 }
 
-void Tensor::poison(int64_t firstRow) {
-  size_t start = firstRow * getRowSize() * moefuse::getByteWidth(type);
-  if (start < byteSize)
-    std::memset(memory.get() + start, 0xff, byteSize - start);
+void Tensor::poison() { llvm::fill(getBytes(), kPoison); }
+
+/// The lowest byte differs from poison, except in FP8, which has too few NaNs.
+static char getUnwrittenByte(size_t offset, size_t width) {
+  return width > 1 && offset % width == 0 ? '\xa5' : Tensor::kPoison;
+}
+
+void Tensor::markUnwritten() {
+  size_t width = moefuse::getByteWidth(type);
+  for (size_t offset = 0; offset < byteSize; ++offset)
+    memory.get()[offset] = getUnwrittenByte(offset, width);
+}
+
+bool Tensor::isUnwritten(int64_t row) const {
+  size_t width = moefuse::getByteWidth(type);
+  return llvm::all_of(llvm::enumerate(getRowBytes(row)), [&](auto byte) {
+    return byte.value() == getUnwrittenByte(byte.index(), width);
+  });
+}
+
+Expected<Tensor> Tensor::clone() const {
+  Expected<Tensor> copy = create(type, shape);
+  if (copy)
+    llvm::copy(getBytes(), copy->getBytes().begin());
+  return copy;
 }
 
 std::string Tensor::formatType() const {

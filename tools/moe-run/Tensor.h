@@ -35,6 +35,7 @@ public:
   int64_t getRowSize() const;
   int64_t getSize() const { return getRows() * getRowSize(); }
   MutableArrayRef<char> getBytes() const { return {memory.get(), byteSize}; }
+  MutableArrayRef<char> getRowBytes(int64_t row) const;
   uint8_t &getByte(int64_t index) const { return at<uint8_t>(index); }
 
   /// Floats are accessed by their flat index. Stores round. FP8 is stored as
@@ -45,8 +46,17 @@ public:
   int64_t loadInteger(int64_t index) const;
   void storeInteger(int64_t index, int64_t value);
 
-  /// Sets every bit from that row on, which makes each float a NaN.
-  void poison(int64_t firstRow = 0);
+  /// Sets every bit, which makes each float a NaN.
+  void poison();
+  static constexpr char kPoison = '\xff';
+
+  /// Fills the tensor with other NaNs than those, so that one which was
+  /// computed from poison counts as written. So does an integer's -1.
+  void markUnwritten();
+  bool isUnwritten(int64_t row) const;
+
+  /// A copy with memory of its own.
+  Expected<Tensor> clone() const;
 
   /// Prints as "bf16[2, 3]".
   std::string formatType() const;

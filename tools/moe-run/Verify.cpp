@@ -79,13 +79,8 @@ static Expected<Verdict> judgeValues(const QuantizedTensor &got,
   return verdict;
 }
 
-/// `got` holds the tensors of one value.
-static Expected<Verdict> judge(StringRef name, ArrayRef<Tensor> got,
-                               const Reference &want) {
-  if (got.front().getShape() != want.tensor.getShape())
-    return invalidArgument("'{0}' should be a {1}, but is a {2}", name,
-                           want.tensor.formatType(), got.front().formatType());
-  double tolerance = want.tolerance * (name.ends_with(".grad") ? 2 : 1);
+static Expected<Verdict>
+judgeContents(ArrayRef<Tensor> got, const Reference &want, double tolerance) {
   if (!want.quantized)
     return judge(got.front(), want.tensor, tolerance);
 
@@ -95,6 +90,46 @@ static Expected<Verdict> judge(StringRef name, ArrayRef<Tensor> got,
   if (tolerance == 0)
     return judgeBits(quantized, *want.quantized, want.spans);
   return judgeValues(quantized, *want.quantized, want.spans, tolerance);
+}
+
+/// Makes `got` a copy that agrees with `want` in the gaps.
+static Error closeGaps(Tensor &got, const Tensor &want, const Gaps &gaps) {
+  if (Error error = got.clone().moveInto(got))
+    return error;
+  for (int64_t row : gaps.rows)
+    llvm::copy(want.getRowBytes(row), got.getRowBytes(row).begin());
+  return Error::success();
+}
+
+/// `got` holds the tensors of one value.
+static Expected<Verdict> judge(StringRef name, ArrayRef<Tensor> got,
+                               const Reference &want) {
+  if (got.front().getShape() != want.tensor.getShape())
+    return invalidArgument("'{0}' should be a {1}, but is a {2}", name,
+                           want.tensor.formatType(), got.front().formatType());
+  double tolerance = want.tolerance * (name.ends_with(".grad") ? 2 : 1);
+  const Gaps &gaps = want.gaps;
+  if (gaps.rows.empty())
+    return judgeContents(got, want, tolerance);
+
+  SmallVector<Tensor, 2> closed(got), byRow{want.tensor};
+  if (want.quantized && want.quantized->format.blockRows == 1)
+    byRow.push_back(want.quantized->scale);
+  for (auto [own, reference] : llvm::zip(closed, byRow))
+    if (Error error = closeGaps(own, reference, gaps))
+      return error;
+  Expected<Verdict> verdict = judgeContents(closed, want, tolerance);
+  if (!verdict || !gaps.areUnwritten)
+    return verdict;
+
+  int64_t written = llvm::count_if(gaps.rows, [&](int64_t row) {
+    return llvm::any_of(got.take_front(byRow.size()), [&](const Tensor &part) {
+      return !part.isUnwritten(row);
+    });
+  });
+  return Verdict{verdict->isRight && written == 0,
+                 formatv("{0}, {1} of {2} dead rows written", verdict->details,
+                         written, gaps.rows.size())};
 }
 
 Error moe::verifyResults(FunctionOpInterface function,
