@@ -17,7 +17,7 @@
 // RUN: not %{run} --group-sizes=5,0,2 --rows=12 2>> %t
 // RUN: FileCheck %s --check-prefix=BAD < %t
 // BAD: must be a multiple of the 3 masked groups
-// BAD: {{error: .*5}}
+// BAD: masked groups must have 0 to 4 rows, but group 0 has 5 rows
 
 !x = tensor<?x4xf32>
 
