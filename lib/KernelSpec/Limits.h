@@ -27,7 +27,7 @@ Violation checkStandalone(const KernelSpec &spec);
 
 /// All of a Route, a Gather or a Combine.
 Violation checkRouting(const KernelSpec &spec);
-/// The gathered input of a kernel without a GEMM, and masked groups on any.
+/// Whether the kind and the backend of `spec` can gather, and can skip gaps.
 Violation checkGathered(const KernelSpec &spec);
 Violation checkGaps(const KernelSpec &spec);
 

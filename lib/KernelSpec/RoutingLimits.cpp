@@ -10,7 +10,8 @@ using namespace moefuse;
 using namespace moefuse::limits;
 
 static Violation checkTopK(const KernelSpec &spec) {
-  return checkRange("top k", spec.topK, 1, kMaxTopK);
+  return checkRange("the number of slots for each token", spec.topK, 1,
+                    kMaxTopK);
 }
 
 static Violation checkValues(const Port &port) {
@@ -77,16 +78,22 @@ Violation limits::checkRouting(const KernelSpec &spec) {
 }
 
 Violation limits::checkGathered(const KernelSpec &spec) {
-  if (spec.gathered == Gathered::None || spec.isGemm())
+  if (spec.gathered == Gathered::None)
     return std::nullopt;
+  if (spec.hasGaps)
+    return "a routing has no rows in masked groups";
+  if (auto violation = checkTopK(spec))
+    return violation;
+  if (spec.isGemm() && spec.backend == GemmBackend::Hopper)
+    return std::nullopt;
+  if (spec.isGemm())
+    return std::string(spec.backend == GemmBackend::CuDNN ? "cuDNN's"
+                                                          : "the portable") +
+           " GEMMs gather no operand";
   if (spec.kind != KernelKind::Quantize || spec.gathered != Gathered::Input ||
       spec.inputs.size() != 1 || spec.height != 0)
     return "only a GEMM gathers, or a quantize kernel with one matrix as its "
            "input";
-  if (spec.hasGaps)
-    return "a routing's groups are never masked";
-  if (auto violation = checkTopK(spec))
-    return violation;
   for (const Port &port : spec.results)
     if (port.format && port.scaling == Scaling::Kept &&
         port.format->blockRows == 1)
