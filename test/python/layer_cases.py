@@ -176,9 +176,9 @@ def in_masked_layout(max_rows):
     return call
 
 
-def check_masked(window, max_rows, device):
+def check_masked(window, max_rows, device, *, fused=True):
     arguments, dy = window.make(device)
-    report = run_twice(window.bind(arguments, in_masked_layout(max_rows)), dy)
+    report = run_twice(window.bind(arguments, in_masked_layout(max_rows)), dy, fused)
     window.assert_matches(report.result, arguments, dy)
     return report
 

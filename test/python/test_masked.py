@@ -61,7 +61,9 @@ def test_window_on_the_cpu(name):
 @pytest.mark.gpu
 def test_portable():
     with moefuse.options(backend="portable"):
-        check_masked(PLAIN, MAX_ROWS, "cuda")
+        # Its wgrads leave the biases' gradients to other kernels.
+        report = check_masked(PLAIN, MAX_ROWS, "cuda", fused=False)
+    assert {kernel.backend for kernel in report.kernels} == {None, "portable"}
 
 
 def test_cudnn_declines():
