@@ -47,6 +47,13 @@ struct View {
   i64 stride;
 };
 
+/// A matrix by token, which a GEMM reads by row. The stride is in bytes.
+struct RoutedView {
+  const char *data;
+  const int *routing;
+  u32 stride;
+};
+
 /// A quantized tensor's scales, or its blocks' maxima. Strides are in bytes.
 struct ScaleView {
   char *data;
@@ -150,6 +157,8 @@ struct LinearParams {
   const Span *spans;
   char *scratch;
   int rows, width;
+  /// Takes the place of `input`, if that is gathered.
+  RoutedView gathered;
   /// The region's arguments, then its yielded values. The slot of a product
   /// says where to keep it.
   struct {
@@ -169,6 +178,8 @@ struct WgradParams {
   ScaleView scalesOfA, scalesOfB;
   const Span *spans;
   char *scratch;
+  /// Takes the place of `a` or `b`, if one is gathered.
+  RoutedView gathered;
 };
 
 /// Matrices or panels, as a portable GEMM takes them. The scales' rows run

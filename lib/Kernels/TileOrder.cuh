@@ -51,6 +51,9 @@ struct MatrixOrder {
     const u32 fullTiles = (rows + Spec::kTileRows / 2 - 1) / Spec::kTileRows;
     const int pairedTiles = rowTiles > 2 ? fullTiles : rowTiles;
     tile.sharesB = Spec::kCluster > 1 && (row | 1) < pairedTiles;
+    // A gathered operand cannot be shared, so pairs take the other if they can.
+    if constexpr (Spec::kGathersB)
+      tile.sharesB &= column + 1 == Spec::kColumnTiles;
     tile.row = tile.sharesB ? row - row % 2 + rank : row;
     tile.column = column + (tile.sharesB ? row % 2 : rank);
     return !tile.sharesB || tile.column < Spec::kColumnTiles;

@@ -17,6 +17,14 @@ static std::string spellOperand(const ScaledOperand &operand) {
          std::to_string(operand.depthBlock) + "}";
 }
 
+/// A bias's gradient keeps both spare warps busy, and the weight's scales one.
+static int64_t countGatheringSpares(const KernelSpec &spec) {
+  if (spec.gathered == Gathered::None ||
+      (spec.kind == KernelKind::Wgrad && spec.results.size() > 1))
+    return 0;
+  return spec.formats.empty() ? 2 : 1;
+}
+
 /// Returns the number of planes, as does the next.
 static int64_t writeHopperTiling(const KernelSpec &spec, SourceWriter &out) {
   const TilePlan plan(spec, spec.tiling, kHopperSharedMemory);
@@ -32,6 +40,8 @@ static int64_t writeHopperTiling(const KernelSpec &spec, SourceWriter &out) {
   out.constant("kWriterBuffers", plan.writerBuffers);
   out.constant("kSharedBytes", plan.sharedBytes);
   out.flag("kHasColumnScales", plan.hasColumnScales);
+  out.constant("kTopK", spec.topK);
+  out.constant("kGatheringSpares", countGatheringSpares(spec));
   return plan.planes;
 }
 
@@ -70,6 +80,9 @@ static int64_t beginGemm(const KernelSpec &spec, SourceWriter &out) {
     operands = getScaledOperands(spec);
   out.member("ScaledOperand kA", spellOperand(operands[0]));
   out.member("ScaledOperand kB", spellOperand(operands[1]));
+  const bool gathersB = isBGathered(spec);
+  out.flag("kGathersA", spec.gathered != Gathered::None && !gathersB);
+  out.flag("kGathersB", gathersB);
   out.flag("kIsPerExpert", spec.perExpert);
   out.constant("kTableSize",
                spec.perExpert

@@ -65,8 +65,11 @@ static Status launchHopper(const Launch &launch, LinearOperands &operands) {
   params.rows = launch.rows;
   params.width = static_cast<int>(spec.width);
   params.inputScales = operands.inputScales;
-  MOEFUSE_TRY(encodeRaggedMap(operands.input, operands.inputType, Access::Load,
-                              params.input));
+  MOEFUSE_TRY(
+      operands.routing
+          ? describeRouted(operands.input, operands.routing, params.gathered)
+          : encodeRaggedMap(operands.input, operands.inputType, Access::Load,
+                            params.input));
   const bool isInterleaved =
       spec.inputs[0].role == PortRole::Pair && spec.interleave != 0;
   const int64_t weightRows =

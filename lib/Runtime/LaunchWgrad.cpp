@@ -42,11 +42,14 @@ static Status copyAddend(const Launch &launch, const Tensor &addend,
 namespace {
 /// One of a wgrad's two matrices.
 struct Factor {
-  Factor(Launch &launch, const char *name, size_t index, int64_t features)
-      : features(features) {
+  /// `routing` is null unless the matrix is gathered.
+  Factor(Launch &launch, const char *name, size_t index, int64_t features,
+         const int *routing)
+      : features(features), routing(routing) {
     const KernelSpec &spec = launch.spec;
     if (spec.formats.empty()) {
-      tensor = launch.operands.take(name, spec.type, {launch.rows, features});
+      const int64_t height = routing ? launch.rows / spec.topK : launch.rows;
+      tensor = launch.operands.take(name, spec.type, {height, features});
       return;
     }
     format = &spec.formats[index];
@@ -55,7 +58,10 @@ struct Factor {
     std::swap(scales.rowStride, scales.columnStride);
   }
 
-  Status encode(const Launch &launch, device::TensorMap &map) const {
+  Status encode(const Launch &launch, device::TensorMap &map,
+                device::RoutedView &gathered) const {
+    if (routing)
+      return describeRouted(tensor, routing, gathered);
     if (!format)
       return encodeRaggedMap(tensor, launch.spec.type, Access::Load, map);
     const int64_t panels =
@@ -65,6 +71,7 @@ struct Factor {
   }
 
   int64_t features;
+  const int *routing;
   const Format *format = nullptr;
   Tensor tensor;
   device::ScaleView scales = {};
@@ -77,8 +84,8 @@ static Status encodeMaps(const Launch &launch, const Factor &a, const Factor &b,
   params.scalesOfB = b.scales;
   // With no rows the kernel loads nothing, but still writes zeros.
   if (launch.rows > 0) {
-    MOEFUSE_TRY(a.encode(launch, params.a));
-    MOEFUSE_TRY(b.encode(launch, params.b));
+    MOEFUSE_TRY(a.encode(launch, params.a, params.gathered));
+    MOEFUSE_TRY(b.encode(launch, params.b, params.gathered));
   }
   return encodeStackMap(result, launch.spec.results[0].type, a.features,
                         launch.spec.groups, Access::Store, params.result);
@@ -91,11 +98,15 @@ Status rt::launchWgrad(Launch &launch) {
   device::WgradParams params = {};
   params.spans = operands.takeGroups();
   params.scratch = launch.scratch;
+  const int *routing =
+      spec.gathered == Gathered::None ? nullptr : operands.takeRouting();
 
   if (!isPortable(spec))
     operands.requireAlignment();
-  Factor a(launch, "the output's gradient", 0, spec.width);
-  Factor b(launch, "the input", 1, spec.depth);
+  Factor a(launch, "the output's gradient", 0, spec.width,
+           spec.gathered == Gathered::Gradient ? routing : nullptr);
+  Factor b(launch, "the input", 1, spec.depth,
+           spec.gathered == Gathered::Input ? routing : nullptr);
   if (!spec.inputs.empty())
     params.biasScale =
         operands.take("the bias scale", spec.inputs[0].type, {launch.rows})

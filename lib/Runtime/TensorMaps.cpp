@@ -64,6 +64,17 @@ Status rt::encodeStackMap(const Tensor &tensor, DataType type, int64_t rows,
                 access, map);
 }
 
+Status rt::describeRouted(const Tensor &tensor, const int *routing,
+                          device::RoutedView &view) {
+  if (tensor.rowStride > UINT32_MAX)
+    return fail(MOEFUSE_RT_INVALID_ARGUMENT,
+                "the rows of a gathered operand must lie less than 4 GiB "
+                "apart, got " +
+                    std::to_string(tensor.rowStride) + " bytes");
+  view = {tensor.data, routing, static_cast<device::u32>(tensor.rowStride)};
+  return MOEFUSE_RT_OK;
+}
+
 void rt::appendOffsets(const Tensor &tensor, int64_t groups,
                        ExpertOffsets &offsets) {
   if (tensor.matrices)

@@ -18,6 +18,10 @@ Status encodeRaggedMap(const Tensor &tensor, DataType type, Access access,
 Status encodeStackMap(const Tensor &tensor, DataType type, int64_t rows,
                       int64_t groups, Access access, device::TensorMap &map);
 
+/// Stands in for the map of a matrix that is gathered.
+Status describeRouted(const Tensor &tensor, const int *routing,
+                      device::RoutedView &view);
+
 /// The contents of a device::ExpertTable.
 using ExpertOffsets = std::vector<device::u64>;
 

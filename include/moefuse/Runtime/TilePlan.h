@@ -35,6 +35,13 @@ struct ScaledOperand {
 /// Operands A and B of a GEMM with `formats`.
 std::array<ScaledOperand, 2> getScaledOperands(const KernelSpec &spec);
 
+/// Whether a GEMM's gathered operand is B, which only a wgrad's can be.
+inline bool isBGathered(const KernelSpec &spec) {
+  return spec.kind == KernelKind::Wgrad &&
+         spec.gathered ==
+             (spec.transposed ? Gathered::Gradient : Gathered::Input);
+}
+
 /// The sizes that the limits, the launch and the kernel all derive from a
 /// GEMM's spec and tiling.
 struct TilePlan {

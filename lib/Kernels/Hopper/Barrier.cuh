@@ -32,7 +32,8 @@ __forceinline__ void syncCluster() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-/// Orders this thread's shared memory accesses before later ones by TMA.
+/// Orders this thread's shared memory accesses before later ones by TMA or
+/// wgmma, and so those of other threads that it has waited for.
 __forceinline__ void fenceForTMA() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -88,6 +89,13 @@ struct Barrier {
     asm volatile(
         "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address),
         "r"(bytes)
+        : "memory");
+  }
+
+  /// Arrives once this thread's cp.async copies so far are complete.
+  __forceinline__ void arriveAfterCopies() const {
+    asm volatile(
+        "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address)
         : "memory");
   }
 

@@ -19,7 +19,7 @@ class BiasGradient {
   using Shape = WgradShape<Spec>;
 
 public:
-  static constexpr int kWarps = kSpareThreads / kWarpSize;
+  static constexpr int kWarps = kSpareWarps;
 
   static __forceinline__ void run(const WgradParams &params, int warp) {
     TileQueue<Spec> queue;

@@ -5,7 +5,7 @@
 //   warps 0-7   two consumer warpgroups multiply and run the epilogue
 //   warp 8      the loader fills a ring of stages through TMA
 //   warp 9      the dealer draws tiles and queues them for the whole cluster
-//   warps 10-11 copy the scales of FP8 operands, or else do odd jobs
+//   warps 10-11 copy the scales of FP8 operands, gather, or do odd jobs
 //
 // Cooperating warpgroups halve each tile's rows. In ping-pong they take whole
 // tiles in turn, so that one's epilogue hides behind the other's mainloop.
@@ -22,6 +22,7 @@ namespace moefuse::device {
 constexpr int kGroupWarps = 4, kConsumerWarps = 2 * kGroupWarps;
 constexpr int kLoaderWarp = 8, kDealerWarp = 9, kFirstSpareWarp = 10;
 constexpr int kSpareThreads = kGemmThreads - kFirstSpareWarp * kWarpSize;
+constexpr int kSpareWarps = kSpareThreads / kWarpSize;
 
 extern __shared__ __align__(1024) char sharedMemory[];
 
@@ -40,6 +41,13 @@ struct Block {
   static constexpr int kQueueSlots = 4;
   /// The contracted elements in one stage.
   static constexpr int kStageDepth = Spec::kIsScaled ? kBoxCodes : kBox;
+
+  /// Two spare warps copy a gathered operand. The loader stands in for those
+  /// that have another job.
+  static constexpr int kGatheringSpares = Spec::kGatheringSpares;
+  static constexpr bool kLoaderGathers =
+      (Spec::kGathersA || Spec::kGathersB) && kGatheringSpares < kSpareWarps;
+  static constexpr int kGatherWarps = kLoaderGathers + kGatheringSpares;
 
   using StagePosition = RingPosition<Spec::kStages>;
 
@@ -93,12 +101,12 @@ struct Block {
   static __forceinline__ void enter(int readers = kTileWarps) {
     if (threadIdx.x == 0) {
       for (int i = 0; i < Spec::kStages; ++i) {
-        stageFull(i).initialize(1 + kScaleWarps);
+        stageFull(i).initialize(1 + kScaleWarps + kGatherWarps * kWarpSize);
         stageEmpty(i).initialize(readers * Spec::kCluster);
       }
       for (int i = 0; i < kQueueSlots; ++i) {
         slotFull(i).initialize(1);
-        slotEmpty(i).initialize((readers + 1 + kScaleWarps) * Spec::kCluster);
+        slotEmpty(i).initialize((readers + kWriters) * Spec::kCluster);
       }
       turn(0).initialize(kGroupWarps);
       turn(1).initialize(kGroupWarps);
@@ -118,6 +126,14 @@ struct Block {
       syncCluster();
   }
 
+  /// Waits until the tensor cores may read a stage. cp.async writes through
+  /// another proxy than theirs, and arrives with no chance to fence.
+  static __forceinline__ void awaitOperands(const StagePosition &position) {
+    stageFull(position.index).wait(position.parity);
+    if constexpr (kGatherWarps > 0)
+      fenceForTMA();
+  }
+
   /// A whole warp hands a stage back to the loaders, which may both write it.
   static __forceinline__ void releaseStage(u32 index) {
     if constexpr (Spec::kCluster > 1) {
@@ -130,7 +146,9 @@ struct Block {
 
 private:
   static constexpr int kScaleWarps =
-      Spec::kIsScaled * kSpareThreads / kWarpSize;
+      Spec::kIsScaled ? kSpareWarps - kGatheringSpares : 0;
+  /// The warps that fill stages.
+  static constexpr int kWriters = 1 + kScaleWarps + kGatheringSpares;
   static constexpr int kBuffersOffset = Spec::kStages * kStageBytes;
   static constexpr int kWriterBytes = Spec::kWriterBuffers * kFragmentBytes;
   static constexpr int kScalesOffset =

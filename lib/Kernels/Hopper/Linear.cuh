@@ -8,6 +8,7 @@
 #define MOEFUSE_KERNELS_HOPPER_LINEAR_CUH
 
 #include "Hopper/Consumer.cuh"
+#include "Hopper/Gatherer.cuh"
 #include "Hopper/LinearEpilogue.cuh"
 #include "Hopper/Loader.cuh"
 #include "TileOrder.cuh"
@@ -20,20 +21,23 @@ class Linear {
   using Shape = LinearShape<Spec>;
   using Params = typename Shape::Params;
   using Experts = ExpertTable<Spec::kTableSize>;
+  using Gatherer = LinearGatherer<Spec, Shape>;
   static constexpr int kPlanes = Spec::kPlaneCount;
+  static constexpr bool kAreSparesBusy = Spec::kIsScaled || Spec::kGathersA;
 
 public:
   static __forceinline__ void run(const Params &params,
                                   const Experts &experts) {
     const int warp = makeUniform(threadIdx.x / kWarpSize);
     if (warp == kLoaderWarp && electLane()) {
-      prefetch(params.input);
+      if constexpr (!Spec::kGathersA)
+        prefetch(params.input);
       unroll<kPlanes>([&]<int P>() { prefetch(params.weights[P]); });
     }
     B::enter();
     if (warp < kConsumerWarps) {
       claimRegisters();
-      if constexpr (Spec::kIsScaled) {
+      if constexpr (kAreSparesBusy) {
         writeLeftovers<kConsumerWarps * kWarpSize>(params);
         __syncwarp();
       }
@@ -80,6 +84,8 @@ private:
               Shape::kMajorB == Major::MN ? weight.at(k, n) : weight.at(n, k)};
     }
 
+    __forceinline__ Gatherer makeGatherer() const { return {params, tile, 0}; }
+
     __forceinline__ Line<Spec::kA> getScalesOfA(int step) const {
       const int first = tile.rows.end - tile.rows.count;
       return {params.inputScales, 0, 0, step, first, params.rows - first};
@@ -100,11 +106,15 @@ private:
 
   static __forceinline__ void runSpareWarp(const Params &params,
                                            const Experts &experts, int warp) {
+    // The gatherers bring the input's scales, in place of the first warp.
+    if constexpr (Spec::kGathersA)
+      if (!Spec::kIsScaled || warp == 0)
+        return gatherTiles<Spec, Shape, Gatherer>(params, warp);
     if constexpr (Spec::kIsScaled)
       loadScales<Spec, Shape>(warp, [&](const Tile &tile) {
         return Source{params, experts, tile};
       });
-    else
+    else if constexpr (!kAreSparesBusy)
       writeLeftovers<kSpareThreads>(params);
   }
 

@@ -22,7 +22,9 @@ class Loader {
 public:
   __forceinline__ Tile takeTile() { return queue.pop(); }
 
-  /// `source.locateA(box, k)` and `locateB` give the boxes at depth k.
+  /// `source.locateA(box, k)` and `locateB` give the boxes at depth k, and
+  /// `source.makeGatherer()` what copies the others, if that is this warp's
+  /// job.
   template <typename Source>
   __forceinline__ void loadOperands(const Tile &tile, const Source &source) {
     // A loop for each case has nothing left to decide.
@@ -40,6 +42,13 @@ public:
   /// bring it `boxes` boxes.
   template <typename Issue>
   __forceinline__ void fillStage(int boxes, Issue issue) {
+    fillStage(boxes, issue, [](u32) {});
+  }
+
+private:
+  /// In addition, the whole warp runs `gather` on the stage's index.
+  template <typename Issue, typename Gather>
+  __forceinline__ void fillStage(int boxes, Issue issue, Gather gather) {
     B::stageEmpty(position.index).wait(position.parity ^ 1);
     if (electLane()) {
       const Barrier full = B::stageFull(position.index);
@@ -47,34 +56,51 @@ public:
       issue(B::getStage(position.index), full);
     }
     __syncwarp();
+    gather(position.index);
+    if constexpr (B::kLoaderGathers)
+      B::stageFull(position.index).arriveAfterCopies();
     position.advance();
   }
 
-private:
   template <int Rank, bool SharesA, bool SharesB, typename Source>
   __forceinline__ void loadSteps(const Tile &tile, const Source &source) {
-    const int rowBoxes = Shape::countRowBoxes(tile);
-    const int columnBoxes = B::countChunks(tile.column) * Spec::kPlaneCount;
+    const int rowBoxes = Spec::kGathersA ? 0 : Shape::countRowBoxes(tile);
+    const int columnBoxes =
+        Spec::kGathersB ? 0 : B::countChunks(tile.column) * Spec::kPlaneCount;
     const int steps = Shape::countSteps(tile);
     // Ask for the next tile just in time. One drawn earlier would start out of
     // step with its neighbours, and find their operands gone from L2.
     const int requestStep = steps - Spec::kStages;
     if (requestStep <= 0)
       queue.request();
+    auto gather = startGathering(source);
 #pragma unroll 1
     for (int step = 0; step < steps;) {
       const int k = step * B::kStageDepth;
-      fillStage(rowBoxes + columnBoxes, [&](u32 stage, Barrier full) {
+      auto issue = [&](u32 stage, Barrier full) {
         loadBoxes<Rank, B::kColumnBoxes, SharesB>(
             stage + B::kRowBoxes * kBoxBytes, columnBoxes, full,
             [&](int box) { return source.locateB(box, k); });
         loadBoxes<Rank, B::kRowBoxes, SharesA>(
             stage, rowBoxes, full,
             [&](int box) { return source.locateA(box, k); });
-      });
+      };
+      fillStage(rowBoxes + columnBoxes, issue,
+                [&](u32 index) { gather(index, step); });
       if (++step == requestStep)
         queue.request();
     }
+  }
+
+  /// Returns what this warp gathers at each step of a tile.
+  template <typename Source>
+  static __forceinline__ auto startGathering(const Source &source) {
+    if constexpr (B::kLoaderGathers)
+      return [gatherer = source.makeGatherer()](u32 index, int step) mutable {
+        gatherer.copy(index, step);
+      };
+    else
+      return [](u32, int) {};
   }
 
   /// Of boxes that both blocks want, each fetches every other one for both.

@@ -49,7 +49,7 @@ private:
     const u32 stage = B::getStage(current);
     const auto a = Operand<MajorA>::at(stage + firstRowBox * kBoxBytes);
     const auto b = Operand<MajorB>::at(stage + B::kRowBoxes * kBoxBytes);
-    B::stageFull(current).wait(position.parity);
+    B::awaitOperands(position);
     beginMMABatch();
 #pragma unroll
     for (int slice = 0; slice < kBoxSlices; ++slice)

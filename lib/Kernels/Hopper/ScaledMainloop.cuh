@@ -94,7 +94,7 @@ private:
     const u32 stage = B::getStage(position.index);
     a = Operand<Major::K>::at(stage + rowBox * kBoxBytes);
     b = Operand<Major::K>::at(stage + B::kRowBoxes * kBoxBytes);
-    B::stageFull(position.index).wait(position.parity);
+    B::awaitOperands(position);
     const u32 scales = B::getScales(position.index);
     const int firstRow = rowBox * kBox +
                          threadIdx.x / kWarpSize % kGroupWarps * kWarpRows +

@@ -225,7 +225,7 @@ __forceinline__ void loadScalesOfKind(MakeSource makeSource) {
 /// `getScalesOfB(step, box)`, which give lines.
 template <typename Spec, typename Shape, typename MakeSource>
 __forceinline__ void loadScales(int warp, MakeSource makeSource) {
-  if (warp == 0)
+  if (!Spec::kGathersA && warp == 0)
     loadScalesOfKind<Spec, Shape, RowScales<Spec>>(makeSource);
   else if constexpr (Spec::kHasColumnScales)
     loadScalesOfKind<Spec, Shape, ColumnScales<Spec>>(makeSource);

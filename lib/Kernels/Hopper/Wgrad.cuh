@@ -11,6 +11,7 @@
 
 #include "Hopper/BiasGradient.cuh"
 #include "Hopper/Consumer.cuh"
+#include "Hopper/Gatherer.cuh"
 #include "Hopper/Loader.cuh"
 #include "TileOrder.cuh"
 
@@ -104,6 +105,7 @@ class Wgrad {
   using B = Block<Spec>;
   using Shape = WgradShape<Spec>;
   using Epilogue = WgradEpilogue<Spec>;
+  using Gatherer = WgradGatherer<Spec>;
 
 public:
   static __forceinline__ void
@@ -140,6 +142,8 @@ private:
     __forceinline__ BoxSource locateB(int box, int k) const {
       return {params.b, locate(getFeatureOfB() + box * kBox, k)};
     }
+
+    __forceinline__ Gatherer makeGatherer() const { return {params, tile, 0}; }
 
     __forceinline__ auto getScalesOfA(int step) const {
       return getScales<Spec::kA>(params.scalesOfA, step, getFeatureOfA(),
@@ -184,6 +188,8 @@ private:
           warp, [&](const Tile &tile) { return Source{params, tile}; });
     else if constexpr (Spec::kHasBias)
       BiasGradient<Spec>::run(params, warp);
+    else if constexpr (B::kGatheringSpares > 0)
+      gatherTiles<Spec, Shape, Gatherer>(params, warp);
   }
 
   static __forceinline__ void loadTiles(const WgradParams &params) {
