@@ -21,6 +21,8 @@ using i64 = long long;
 constexpr int kBlockThreads = 256;
 /// A Hopper GEMM runs two consumer warpgroups and one producer warpgroup.
 constexpr int kGemmThreads = 384;
+/// The decode kernel runs one consumer warpgroup and two warps that load.
+constexpr int kDecodeThreads = 192;
 /// Columns that one thread of a standalone kernel takes at a time.
 constexpr int kVectorColumns = 8;
 /// Columns that one block of the group sum kernel takes.
@@ -165,6 +167,21 @@ struct LinearParams {
     TensorMap map;
     View view;
     /// Of a quantized result: its scales or maxima, and its static scale.
+    ScaleView scales;
+    const float *givenScale;
+  } slots[Slots];
+};
+
+template <int Slots>
+struct DecodeParams {
+  TensorMap weights[2];
+  const Span *spans;
+  const int *routing;
+  View input, bias[2], biasScale[2];
+  /// These and the slots are as in LinearParams.
+  ScaleView inputScales, weightScales[2];
+  struct {
+    View view;
     ScaleView scales;
     const float *givenScale;
   } slots[Slots];

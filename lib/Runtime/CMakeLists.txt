@@ -34,6 +34,7 @@ add_library(moefuse_rt SHARED
   KernelHeaders.inc
   Launch.cpp
   LaunchActivation.cpp
+  LaunchDecode.cpp
   LaunchLinear.cpp
   LaunchQuantize.cpp
   LaunchRouting.cpp

@@ -7,6 +7,7 @@
 #include "Source.h"
 
 #include "moefuse/Runtime/Architecture.h"
+#include "moefuse/Runtime/DecodePlan.h"
 #include "moefuse/Runtime/Host.h"
 
 #include <algorithm>
@@ -29,6 +30,8 @@ Status rt::readSpec(const std::string &text, KernelSpec &spec) {
       findLimitViolation(*parsed, sharedMemory);
   if (!violation && !architecture)
     violation = "the architecture must be one of " + listArchitectures();
+  if (!violation && parsed->mayDecode && !canDecode(*parsed))
+    violation = "the decode kernel does not take it";
   if (violation)
     return fail(MOEFUSE_RT_INVALID_ARGUMENT,
                 "no kernel implements '" + text + "': " + *violation);
@@ -36,6 +39,14 @@ Status rt::readSpec(const std::string &text, KernelSpec &spec) {
   if (spec.isGemm() && spec.tiling.rows == 0)
     spec.tiling = chooseTiling(spec, sharedMemory);
   return MOEFUSE_RT_OK;
+}
+
+std::vector<KernelSpec> rt::getVariants(const KernelSpec &spec) {
+  std::vector<KernelSpec> variants(spec.mayDecode ? 2 : 1, spec);
+  variants.front().mayDecode = false;
+  if (spec.mayDecode)
+    variants.back().tiling = DecodePlan(spec).tiling;
+  return variants;
 }
 
 namespace {
@@ -81,10 +92,17 @@ static Status buildKernel(KernelBuild &kernel) {
   // cuDNN compiles its part on the device, but the region can be checked here.
   if (cudnn::Graph graph; runsOnCuDNN(spec))
     MOEFUSE_TRY(cudnn::makeGraph(spec, kernel.region, {1}, graph));
-  kernel.source = generateSource(spec, kernel.region);
-  const Cubin *cubin = nullptr;
-  MOEFUSE_TRY(getCubin(kernel.source, spec.arch, cubin, kernel.wasCached));
-  kernel.log = cubin->log;
+  kernel.source = kernel.log = "";
+  kernel.wasCached = true;
+  for (const KernelSpec &variant : getVariants(spec)) {
+    const std::string source = generateSource(variant, kernel.region);
+    const Cubin *cubin = nullptr;
+    bool wasCached = false;
+    MOEFUSE_TRY(getCubin(source, spec.arch, cubin, wasCached));
+    kernel.source += source;
+    kernel.log += cubin->log;
+    kernel.wasCached &= wasCached;
+  }
   return MOEFUSE_RT_OK;
 }
 

@@ -12,6 +12,10 @@ namespace moefuse::rt {
 /// Parses a spec, checks it against the kernels' limits and settles its tiling.
 Status readSpec(const std::string &text, KernelSpec &spec);
 
+/// The kernels that a launch of `spec` may run: the usual one, and then perhaps
+/// the decode kernel.
+std::vector<KernelSpec> getVariants(const KernelSpec &spec);
+
 /// Finds the cubin in memory or on disk, or else compiles it. It lives as long
 /// as the process.
 Status getCubin(const std::string &source, const std::string &arch,

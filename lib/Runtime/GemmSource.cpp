@@ -2,6 +2,7 @@
 
 #include "SourceWriter.h"
 
+#include "moefuse/Runtime/DecodePlan.h"
 #include "moefuse/Runtime/PortablePlan.h"
 #include "moefuse/Runtime/QuantizePlan.h"
 #include "moefuse/Runtime/TilePlan.h"
@@ -25,7 +26,7 @@ static int64_t countGatheringSpares(const KernelSpec &spec) {
   return spec.formats.empty() ? 2 : 1;
 }
 
-/// Returns the number of planes, as does the next.
+/// Returns the number of planes, as do the next two.
 static int64_t writeHopperTiling(const KernelSpec &spec, SourceWriter &out) {
   const TilePlan plan(spec, spec.tiling, kHopperSharedMemory);
   out.constant("kTileColumns", plan.tileColumns);
@@ -65,12 +66,23 @@ static int64_t writePortableTiling(const KernelSpec &spec, SourceWriter &out) {
   return plan.planes;
 }
 
+static int64_t writeDecodeTiling(const KernelSpec &spec, SourceWriter &out) {
+  const DecodePlan plan(spec);
+  out.constant("kBoxes", plan.tiling.columns / kBoxExtent);
+  out.constant("kStages", plan.stages);
+  out.constant("kSharedBytes", plan.sharedBytes);
+  out.flag("kIsSecond", plan.isSecond);
+  out.constant("kTopK", spec.topK);
+  return plan.planes;
+}
+
 /// The members that every GEMM has. Returns the number of planes.
 static int64_t beginGemm(const KernelSpec &spec, SourceWriter &out) {
   out.member("Type kType", spell(spec.type));
   out.constant("kTileRows", spec.tiling.rows);
   out.constant("kCluster", spec.tiling.cluster);
   const int64_t planes = isPortable(spec) ? writePortableTiling(spec, out)
+                         : isDecode(spec) ? writeDecodeTiling(spec, out)
                                           : writeHopperTiling(spec, out);
   out.constant("kPlaneCount", planes);
   out.flag("kTransposed", spec.transposed);
@@ -142,6 +154,13 @@ void rt::writeLinear(const KernelSpec &spec, SourceWriter &out) {
   }
   out.member("Plane kPlanes[]", "{" + planes + "}");
   out.writeRegion();
+  if (isDecode(spec)) {
+    out.endSpec("Decode/Linear");
+    out.function(Phase::Main, "kDecodeThreads, 2",
+                 "DecodeParams<Spec::kInputs + Spec::kResults>",
+                 "decode::Linear<Spec>::run", "ExpertTable<Spec::kTableSize>");
+    return;
+  }
   const std::string params = std::string(isPortable(spec) ? "Portable" : "") +
                              "LinearParams<Spec::kInputs + Spec::kResults>";
   const std::string kernel = endGemm(spec, out, "Linear", params);

@@ -7,6 +7,7 @@
 #include "Params.h"
 
 #include "moefuse/Runtime/Architecture.h"
+#include "moefuse/Runtime/DecodePlan.h"
 #include "moefuse/Runtime/PortablePlan.h"
 #include "moefuse/Runtime/QuantizePlan.h"
 #include "moefuse/Runtime/TilePlan.h"
@@ -61,6 +62,8 @@ Status LoadedKernel::load(const KernelSpec &spec, const std::string &region) {
     plans = std::make_shared<cudnn::Plans>(spec, region);
   if (!spec.isGemm() || plans)
     return MOEFUSE_RT_OK;
+  if (isDecode(spec))
+    return sizeDecode(spec, device);
   return isPortable(spec) ? sizePortableGemm(spec, device)
                           : sizeHopperGemm(spec);
 }
@@ -101,6 +104,19 @@ Status LoadedKernel::sizeHopperGemm(const KernelSpec &spec) {
   return MOEFUSE_RT_OK;
 }
 
+Status LoadedKernel::sizeDecode(const KernelSpec &spec, CUdevice device) {
+  const DecodePlan plan(spec);
+  threads = device::kDecodeThreads;
+  columnTiles = plan.columnTiles;
+  cluster = plan.tiling.cluster;
+  int multiprocessors = 0;
+  MOEFUSE_TRY_DRIVER(cuDeviceGetAttribute, &multiprocessors,
+                     CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+  // The other half of each SM is for the next launch.
+  residentBlocks = divideCeil(multiprocessors, cluster) * cluster;
+  return reserveSharedMemory(plan.sharedBytes);
+}
+
 Status LoadedKernel::launch(Phase phase, int64_t blocks, void **params,
                             CUstream stream) const {
   CUlaunchAttribute attributes[2] = {{}, getClusterAttribute(cluster)};
@@ -127,7 +143,14 @@ Status LoadedKernel::launch(Phase phase, int64_t blocks, void **params,
   return MOEFUSE_RT_OK;
 }
 
-Status Kernel::get(moefuse_rt_kernel &handle, Kernel *&kernel) {
+Status Kernel::get(moefuse_rt_kernel &handle, int64_t rows, Kernel *&kernel) {
+  MOEFUSE_TRY(getUsual(handle, kernel));
+  if (kernel->decode && isWorthDecoding(kernel->spec, rows))
+    kernel = kernel->decode.get();
+  return MOEFUSE_RT_OK;
+}
+
+Status Kernel::getUsual(moefuse_rt_kernel &handle, Kernel *&kernel) {
   kernel =
       static_cast<Kernel *>(__atomic_load_n(&handle.state, __ATOMIC_ACQUIRE));
   if (kernel)
@@ -143,8 +166,14 @@ Status Kernel::get(moefuse_rt_kernel &handle, Kernel *&kernel) {
   auto [entry, isNew] = kernels.try_emplace({handle.spec, handle.region});
   kernel = &entry->second;
   if (isNew) {
-    kernel->spec = std::move(spec);
+    const std::vector<KernelSpec> variants = getVariants(spec);
+    kernel->spec = variants.front();
     kernel->region = handle.region;
+    if (variants.size() > 1) {
+      kernel->decode = std::make_unique<Kernel>();
+      kernel->decode->spec = variants.back();
+      kernel->decode->region = handle.region;
+    }
   }
   __atomic_store_n(&handle.state, kernel, __ATOMIC_RELEASE);
   return MOEFUSE_RT_OK;

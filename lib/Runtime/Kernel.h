@@ -43,6 +43,7 @@ public:
 
 private:
   Status sizeHopperGemm(const KernelSpec &spec);
+  Status sizeDecode(const KernelSpec &spec, CUdevice device);
   Status sizePortableGemm(const KernelSpec &spec, CUdevice device);
   Status reserveSharedMemory(int64_t bytes);
 
@@ -62,8 +63,9 @@ private:
 
 class Kernel {
 public:
-  /// There is one Kernel for each spec and region in the process.
-  static Status get(moefuse_rt_kernel &handle, Kernel *&kernel);
+  /// Finds the kernel for a launch on `rows` rows. There is one Kernel for each
+  /// variant of a spec and region in the process.
+  static Status get(moefuse_rt_kernel &handle, int64_t rows, Kernel *&kernel);
 
   const KernelSpec &getSpec() const { return spec; }
 
@@ -71,8 +73,12 @@ public:
   Status getLoaded(const LoadedKernel *&loaded);
 
 private:
+  static Status getUsual(moefuse_rt_kernel &handle, Kernel *&kernel);
+
   KernelSpec spec;
   std::string region;
+  /// What runs instead on few rows, if anything.
+  std::unique_ptr<Kernel> decode;
   std::mutex mutex;
   /// By context id, which unlike a context's address is never reused.
   std::map<unsigned long long, LoadedKernel> contexts;

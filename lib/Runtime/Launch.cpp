@@ -35,7 +35,7 @@ int32_t moefuse_rt_launch(moefuse_rt_kernel *handle,
 
   Kernel *kernel = nullptr;
   const LoadedKernel *loaded = nullptr;
-  MOEFUSE_TRY(Kernel::get(*handle, kernel));
+  MOEFUSE_TRY(Kernel::get(*handle, rows, kernel));
   MOEFUSE_TRY(kernel->getLoaded(loaded));
   const KernelSpec &spec = kernel->getSpec();
   Launch launch{spec,

@@ -70,14 +70,8 @@ static Status launchHopper(const Launch &launch, LinearOperands &operands) {
           ? describeRouted(operands.input, operands.routing, params.gathered)
           : encodeRaggedMap(operands.input, operands.inputType, Access::Load,
                             params.input));
-  const bool isInterleaved =
-      spec.inputs[0].role == PortRole::Pair && spec.interleave != 0;
-  const int64_t weightRows =
-      operands.isDepthMajor ? spec.depth : spec.width * (isInterleaved ? 2 : 1);
   for (int i = 0; i < operands.planeCount; ++i) {
-    MOEFUSE_TRY(encodeStackMap(operands.weights[i], operands.weightType,
-                               weightRows, spec.groups, Access::Load,
-                               params.weights[i]));
+    MOEFUSE_TRY(operands.encodeWeightMap(i, params.weights[i]));
     params.weightScales[i] = operands.weightScales[i];
     params.bias[i] = operands.bias[i].getView();
     params.biasScale[i] = operands.biasScale[i].getView();
@@ -101,6 +95,8 @@ Status rt::launchLinear(Launch &launch) {
     MOEFUSE_TRY(prepareScales(launch, operands.slots[i]));
   if (launch.rows == 0)
     return MOEFUSE_RT_OK;
+  if (isDecode(launch.spec))
+    return launchDecode(launch, operands);
   return isPortable(launch.spec) ? launchPortable(launch, operands)
                                  : launchHopper(launch, operands);
 }

@@ -121,3 +121,13 @@ void LinearOperands::takeProduct(const Product &product, const Port &port) {
   else if (spec.interleave == 0)
     weights[1].data += spec.width * weights[0].rowStride;
 }
+
+Status LinearOperands::encodeWeightMap(int plane,
+                                       device::TensorMap &map) const {
+  const bool isInterleaved =
+      spec.inputs[0].role == PortRole::Pair && spec.interleave != 0;
+  const int64_t height =
+      isDepthMajor ? spec.depth : spec.width * (isInterleaved ? 2 : 1);
+  return encodeStackMap(weights[plane], weightType, height, spec.groups,
+                        Access::Load, map);
+}

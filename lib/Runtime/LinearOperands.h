@@ -28,6 +28,9 @@ class LinearOperands {
 public:
   explicit LinearOperands(Launch &launch);
 
+  /// For the kernels that load weights through TMA.
+  Status encodeWeightMap(int plane, device::TensorMap &map) const;
+
   const device::Span *spans;
   /// Null unless the input is gathered. It and its scales are then by token.
   const int *routing = nullptr;
@@ -50,6 +53,8 @@ private:
   OperandReader &operands;
   const int64_t rows;
 };
+
+Status launchDecode(const Launch &launch, LinearOperands &operands);
 
 } // namespace moefuse::rt
 

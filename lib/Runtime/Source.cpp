@@ -25,6 +25,9 @@ std::optional<std::string> rt::getFunctionName(const KernelSpec &spec,
       return std::nullopt;
     return phase == Phase::Main ? "moefuse_prepare" : "moefuse_finish";
   }
+  if (isDecode(spec))
+    return phase == Phase::Main ? std::optional("moefuse_decode")
+                                : std::nullopt;
   if (phase == Phase::Main)
     return "moefuse_" + getName(spec.kind);
   if (spec.kind == KernelKind::Quantize)

@@ -19,6 +19,10 @@ inline bool isPortable(const KernelSpec &spec) {
   return spec.backend == GemmBackend::Portable;
 }
 
+/// The runtime makes two specs of one that may decode (see `getVariants`), and
+/// only the decode kernel's keeps the flag.
+inline bool isDecode(const KernelSpec &spec) { return spec.mayDecode; }
+
 /// The name of a phase's function, or nothing if the kernel lacks that phase.
 std::optional<std::string> getFunctionName(const KernelSpec &spec, Phase phase);
 

@@ -21,6 +21,7 @@ struct KernelBuild {
   std::string spec, region;
 
   /// The CUDA that NVRTC was given, and its report of registers and spills.
+  /// If the spec may decode, those of the decode kernel follow.
   std::string source = {}, log = {};
   bool wasCached = false;
 };

@@ -1,0 +1,99 @@
+//===- Linear.cuh - A grouped linear on few rows ----------------*- C++ -*-===//
+//
+// Computes what Hopper/Linear.cuh does, in the time that it takes to read the
+// weights of the groups that have rows.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef MOEFUSE_KERNELS_DECODE_LINEAR_CUH
+#define MOEFUSE_KERNELS_DECODE_LINEAR_CUH
+
+#include "Decode/Epilogue.cuh"
+#include "Decode/Loaders.cuh"
+#include "Decode/Schedule.cuh"
+#include "Leftovers.cuh"
+
+namespace moefuse::device::decode {
+
+template <typename Spec>
+class Linear {
+  using B = Block<Spec>;
+  using Params = typename B::Params;
+  using Experts = ExpertTable<Spec::kTableSize>;
+
+public:
+  static __forceinline__ void run(const Params &params,
+                                  const Experts &experts) {
+    const int warp = makeUniform(threadIdx.x / kWarpSize);
+    if (warp == kWeightWarp && electLane())
+      unroll<B::kPlanes>([&]<int P>() { prefetch(params.weights[P]); });
+    B::enter();
+    if (Spec::kIsSecond && warp == kWeightWarp)
+      prefetchWeights(params, experts);
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    if constexpr (Spec::kIsSecond)
+      startSuccessor();
+
+    Schedule<Spec> schedule(params.spans);
+    if (warp < kConsumerWarps)
+      consume(params, schedule, warp);
+    else if (warp == kWeightWarp)
+      loadWeights(params, experts, schedule);
+    else
+      loadInput(params, schedule);
+  }
+
+private:
+  static __forceinline__ void startSuccessor() {
+    asm volatile("griddepcontrol.launch_dependents;");
+  }
+
+  static __forceinline__ void prefetchWeights(const Params &params,
+                                              const Experts &experts) {
+    Schedule<Spec, true> schedule(params.spans);
+    if (schedule.isDone())
+      return;
+    const Tile tile = schedule.take();
+#pragma unroll 1
+    for (int step = 0; step < least(Spec::kStages, B::kSteps); ++step)
+      WeightLoader<Spec>(params, experts).prefetch(tile, step);
+  }
+
+  static __forceinline__ void loadWeights(const Params &params,
+                                          const Experts &experts,
+                                          Schedule<Spec> &schedule) {
+    WeightLoader<Spec> loader(params, experts);
+    while (!schedule.isDone()) {
+      const Tile tile = schedule.take();
+#pragma unroll 1
+      for (int step = 0; step < B::kSteps; ++step)
+        loader.load(tile, step);
+    }
+    // The successor's prefetch then fills the gap between the two kernels.
+    startSuccessor();
+  }
+
+  static __forceinline__ void loadInput(const Params &params,
+                                        Schedule<Spec> &schedule) {
+    InputLoader<Spec> loader(params);
+    while (!schedule.isDone())
+      loader.load(schedule.take());
+    loader.finish();
+  }
+
+  static __forceinline__ void consume(const Params &params,
+                                      Schedule<Spec> &schedule, int warp) {
+    writeLeftovers<Spec, kConsumerThreads>(params);
+    __syncwarp();
+    Mainloop<Spec> mainloop;
+    Epilogue<Spec> epilogue(params, warp);
+    while (!schedule.isDone()) {
+      epilogue.prepare(schedule.take());
+      epilogue.run(mainloop.run());
+    }
+  }
+};
+
+} // namespace moefuse::device::decode
+
+#endif // MOEFUSE_KERNELS_DECODE_LINEAR_CUH

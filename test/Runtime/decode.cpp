@@ -1,0 +1,96 @@
+// The runtime picks the decode kernel from the row count, and each path through
+// that kernel compiles cleanly. Needs no GPU.
+//
+// REQUIRES: build-tree
+// RUN: rm -rf %t && mkdir %t
+// RUN: clang -shared -fPIC %S/Inputs/printing-driver.c -o %t/libcuda.so.1
+// RUN: clang++ -std=c++17 -Wall -Werror %s -I%include -L%lib -Wl,-rpath,%lib \
+// RUN:   -lmoefuse_rt -o %t/decode
+// RUN: env LD_LIBRARY_PATH=%t MOCK_PRINTS_CONFIG=1 %t/decode \
+// RUN:   | FileCheck %s --match-full-lines
+
+#include "moefuse/Runtime/Host.h"
+
+#include <cstdio>
+
+using moefuse::rt::KernelBuild;
+
+#define LINEAR "kind=linear arch=sm_90a decode=true "
+
+static void launch(moefuse_rt_kernel &kernel, int64_t rows) {
+  alignas(256) static char memory[256];
+  const moefuse_rt_tensor operands[] = {{memory, {9, 2}, {2, 1}},
+                                        {memory, {rows, 64}, {64, 1}},
+                                        {memory, {8, 256, 64}, {16384, 64, 1}},
+                                        {memory, {rows, 256}, {256, 1}}};
+  if (moefuse_rt_launch(&kernel, operands, rows, memory, nullptr))
+    std::puts(moefuse_rt_last_error());
+}
+
+static void testChoice() {
+  moefuse_rt_kernel kernel = {
+      1, LINEAR "groups=8 depth=64 width=256 products=xw+kept inputs=each:bf16",
+      "", nullptr};
+  // Each kernel is loaded on first need. The decode kernel has no counter to
+  // reset, and leaves half of the shared memory to the next launch.
+  //      CHECK: load
+  // CHECK-NEXT: moefuse_decode<<<2, 192>>> 111616 bytes, 1 attributes
+  launch(kernel, 1);
+  // CHECK-NEXT: moefuse_decode<<<132, 192>>> {{.*}}
+  launch(kernel, 8 * 24);
+  // CHECK-NEXT: load
+  // CHECK-NEXT: moefuse_reset<<<1, 1>>> {{.*}}
+  // CHECK-NEXT: moefuse_linear<<<{{.*}}
+  launch(kernel, 8 * 24 + 1);
+  // CHECK-NEXT: moefuse_decode<<<4, 192>>> {{.*}}
+  launch(kernel, 2);
+
+  // CHECK-NEXT: no kernel implements {{.*}}: the decode kernel does not take it
+  kernel = {1,
+            LINEAR "groups=8 depth=64 width=256 products=xw "
+                   "inputs=each:bf16,each:bf16 results=each:bf16",
+            "", nullptr};
+  launch(kernel, 1);
+}
+
+/// Builds both kernels of a spec, and reports on the decode kernel.
+static void build(const char *spec, const char *region) {
+  std::vector<KernelBuild> kernels = {{spec, region}};
+  if (moefuse::rt::buildKernels(kernels)) {
+    std::puts(moefuse_rt_last_error());
+    return;
+  }
+  const std::string &log = kernels[0].log;
+  const size_t begin = log.find("moefuse_decode");
+  const bool isClean = log.find(" 0 bytes stack frame, 0 bytes spill stores",
+                                begin) != log.npos &&
+                       log.find("Performance Loss") == log.npos;
+  std::puts(isClean ? "clean" : log.c_str());
+}
+
+static void testBuilds() {
+  // CHECK-NEXT: clean
+  build(LINEAR "type=f16 groups=1024 depth=72 width=40 transposed=true "
+               "per_expert=true top_k=4 gathered=input interleave=1 "
+               "products=xw+bias*f32+kept inputs=pair:f16,row:f32,group:f16 "
+               "results=pair:f16",
+        "out[0] = in[0] * in[2]; out[1] = Math::logistic(in[1]) + in[3];");
+  // A cluster shares each block of the result.
+  // CHECK-NEXT: clean
+  build(LINEAR "groups=32 depth=320 width=64 products=xw,xw+bias "
+               "formats=e4m3/1x128/rows,e4m3/128x128/rows "
+               "inputs=each:bf16,each:bf16 "
+               "results=each:bf16:e4m3/1x128/rows:computed",
+        "out[0] = in[0] * Math::logistic(in[0]) * in[1];");
+  // CHECK-NEXT: clean
+  build(LINEAR "groups=3 depth=128 width=48 products=xw inputs=each:bf16 "
+               "formats=e5m2/1xall/rows,e4m3/1xall/rows "
+               "results=each:bf16:e4m3/allxall/rows:given,"
+               "each:bf16:e4m3/1xall/rows:maxima",
+        "out[0] = in[0]; out[1] = in[0] * in[0];");
+}
+
+int main() {
+  testChoice();
+  testBuilds();
+}
