@@ -11,6 +11,7 @@
 #include "Hopper/Gatherer.cuh"
 #include "Hopper/LinearEpilogue.cuh"
 #include "Hopper/Loader.cuh"
+#include "Leftovers.cuh"
 #include "TileOrder.cuh"
 
 namespace moefuse::device {
@@ -38,7 +39,7 @@ public:
     if (warp < kConsumerWarps) {
       claimRegisters();
       if constexpr (kAreSparesBusy) {
-        writeLeftovers<kConsumerWarps * kWarpSize>(params);
+        writeLeftovers<Spec, kConsumerWarps * kWarpSize>(params);
         __syncwarp();
       }
       Consumer<Spec, Shape, LinearEpilogue<Spec>>(params, warp).run();
@@ -115,7 +116,7 @@ private:
         return Source{params, experts, tile};
       });
     else if constexpr (!kAreSparesBusy)
-      writeLeftovers<kSpareThreads>(params);
+      writeLeftovers<Spec, kSpareThreads>(params);
   }
 
   static __forceinline__ void loadTiles(const Params &params,
@@ -146,48 +147,6 @@ private:
         }
       });
     });
-  }
-
-  /// Writes what belongs to no tile: the rows past the last group, and the
-  /// copies of static scales. `Threads` threads of each block take part.
-  template <int Threads>
-  static __forceinline__ void writeLeftovers(const Params &params) {
-    const Span dead = params.spans[Spec::kGroups];
-    unroll<Shape::kSlots>([&]<int S>() {
-      constexpr Slot kSlot = Spec::kSlots[S];
-      const auto &slot = params.slots[S];
-      constexpr bool kIsWritten =
-          S < kPlanes ? Spec::kPlanes[S % kPlanes].isKept
-                      : S >= Spec::kInputs && kSlot.isMatrix() &&
-                            kSlot.scaling != Scaling::MaximaOnly;
-      constexpr int kElementBytes =
-          kSlot.isQuantized() ? 1 : kBytes<Spec::kType>;
-      // Interleaved gate and up are one view.
-      if constexpr (kIsWritten &&
-                    !(kSlot.role == Role::Up && Spec::kInterleave))
-        forEachPiece<Threads, Shape::template kExtent<S> * kElementBytes / 16>(
-            dead, [&](int row, int piece) {
-              reinterpret_cast<uint4 *>(slot.view.data +
-                                        row * slot.view.stride)[piece] = {};
-            });
-      if constexpr (kSlot.scaling == Scaling::Computed)
-        forEachPiece<Threads, divideCeil(Spec::kWidth, kBoxCodes)>(
-            dead, [&](int row, int block) {
-              *locateScale(slot.scales, 0, row, block) = 0;
-            });
-      if (kSlot.scaling == Scaling::Given && blockIdx.x == 0 &&
-          threadIdx.x % Threads == 0)
-        *locateScale(slot.scales, 0, 0, 0) = *slot.givenScale;
-    });
-  }
-
-  /// Divides the pieces of some rows among the threads of all blocks.
-  template <int Threads, int Pieces, typename Body>
-  static __forceinline__ void forEachPiece(Span rows, Body body) {
-    for (int row = blockIdx.x; row < rows.length; row += gridDim.x)
-#pragma unroll 1
-      for (int piece = threadIdx.x % Threads; piece < Pieces; piece += Threads)
-        body(rows.start + row, piece);
   }
 };
 
