@@ -77,11 +77,12 @@ public:
         int rows[kPieces][kBatch];
         Piece<Bytes> pieces[kPieces][kBatch] = {};
         forEachLoad([&](int i, int j) {
-          const bool exists = places[i].token < params.tokens &&
-                              (kTopK % kBatch == 0 || first + j < kTopK);
-          rows[i][j] = exists ? rowOfSlot(params.routing,
-                                          places[i].token * kTopK + first + j)
-                              : -1;
+          // With a predicate for each token, ptxas splits the batch.
+          const int token = min(places[i].token, params.tokens - 1);
+          const bool exists = kTopK % kBatch == 0 || first + j < kTopK;
+          rows[i][j] =
+              exists ? rowOfSlot(params.routing, token * kTopK + first + j)
+                     : -1;
         });
         forEachLoad([&](int i, int j) {
           if (rows[i][j] >= 0)
