@@ -13,6 +13,7 @@ from .shapes import BY_NAME, FP8_BASELINES, MODELS
 _SUITES = (
     *("forward", "training", "standalone", "activations", "startup"),
     *("fp8-forward", "fp8-training", "quantizers", "backends"),
+    *("layer-forward", "layer-training", "decode", "host", "peers"),
 )
 _CONTENDERS = ("fp8_block-unfused", "fp8_block-partly", "fp8_block", "fp8_row", "fp8_tensor")
 _BASELINES = ("dense", "eager", "compiled")
@@ -29,7 +30,7 @@ def _make_parser() -> argparse.ArgumentParser:
         prog="python -m bench", description="Races moefuse against cuBLAS and PyTorch."
     )
     for flag, choices, default, purpose in (
-        ("--suites", _SUITES, _SUITES, "what to measure (default: all)"),
+        ("--suites", _SUITES, (), "what to measure (default: all that can run)"),
         ("--shapes", _SHAPE_SETS, (), "shapes, or sets of them (default: each suite's own)"),
         ("--without", _BASELINES, (), "baselines to leave out"),
         ("--contenders", _CONTENDERS, (), "what races bf16 in the FP8 suites (default: their own)"),

@@ -13,8 +13,6 @@ from .common import NAMED, Row, Settings, bind, measure
 from .shapes import Shape
 from .workload import FORMULAS, Call
 
-_TOLERANCE = 1e-2
-
 
 def _list_backends(device: str) -> tuple[str, ...]:
     if device == "cpu":
@@ -62,7 +60,7 @@ def run_backends(shape: Shape, settings: Settings) -> Row:
         if report.notes or any(kernel.backend not in (None, name) for kernel in report.kernels):
             raise RuntimeError(f"{name} is not on its own path:\n{report}")
     errors = {
-        name: workload.check_result(name, call(), want, _TOLERANCE)
+        name: workload.check_result(name, call(), want, workload.TOLERANCE)
         for name, call in windows.items()
     }
     calls = {"dense": workload.make_dense(inputs)} if "dense" in settings.baselines else {}

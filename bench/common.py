@@ -1,5 +1,6 @@
 """What the suites share."""
 
+import contextlib
 import dataclasses
 import functools
 import statistics
@@ -12,6 +13,7 @@ import torch
 import moefuse
 from moefuse import activations
 
+from .routed import RoutedInputs
 from .timing import race
 from .workload import Call, Formula, Inputs
 
@@ -34,8 +36,14 @@ class Settings:
     contenders: Collection[str] = ()
 
 
-def bind(inputs: Inputs, activation: activations.Activation | Formula) -> Call:
-    return functools.partial(moefuse.grouped_mlp, **vars(inputs), activation=activation)
+def bind(inputs: Inputs, activation: activations.Activation | Formula, **replaced: Any) -> Call:
+    return functools.partial(moefuse.grouped_mlp, **vars(inputs) | replaced, activation=activation)
+
+
+def bind_layer(
+    inputs: RoutedInputs, activation: activations.Activation | Formula, **replaced: Any
+) -> Call:
+    return functools.partial(moefuse.experts, **vars(inputs) | replaced, activation=activation)
 
 
 def build_kernels(calls: Sequence[Call]) -> list[moefuse.Explanation]:
@@ -46,6 +54,13 @@ def build_kernels(calls: Sequence[Call]) -> list[moefuse.Explanation]:
         if not report.fused or report.notes:
             raise RuntimeError(f"the window is not on the fast path:\n{report}")
     return reports
+
+
+def leave_default_stream(device: str) -> contextlib.AbstractContextManager[object]:
+    """A graph cannot be captured on the default stream."""
+    if device != "cuda":
+        return contextlib.nullcontext()
+    return torch.cuda.stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
 
 
 def capture(call: Callable[[], Results], device: str) -> tuple[Callable[[], object], Results]:

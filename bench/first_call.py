@@ -1,19 +1,14 @@
 """One process of the startup suite: `python -m bench.first_call SHAPE DEVICE` prints JSON."""
 
 import json
-import statistics
 import sys
 import time
-from typing import Any
 
 import torch
 
 from .shapes import BY_NAME
-from .timing import synchronize
-from .workload import FORMULAS, check_result, compute_reference, make_inputs
-
-# Their launches must fit in the driver's queue, or the host would wait for the device.
-_WARM_CALLS = 100
+from .timing import synchronize, time_host
+from .workload import FORMULAS, TOLERANCE, check_result, compute_reference, make_inputs
 
 
 def measure(shape_name: str, device: str) -> dict[str, float]:
@@ -28,23 +23,14 @@ def measure(shape_name: str, device: str) -> dict[str, float]:
     result = moefuse.grouped_mlp(**vars(inputs), activation=formula)
     synchronize(device)
     seconds = time.perf_counter() - start
-    check_result("moefuse", result, compute_reference(inputs, formula), 1e-2)
+    check_result("moefuse", result, compute_reference(inputs, formula), TOLERANCE)
 
-    from .common import NAMED
-
-    def time_host(activation: Any) -> float:
-        times = []
-        synchronize(device)
-        for _ in range(_WARM_CALLS):
-            start = time.perf_counter()
-            moefuse.grouped_mlp(**vars(inputs), activation=activation)
-            times.append(time.perf_counter() - start)
-        return 1e6 * statistics.median(times)
+    from .common import NAMED, bind
 
     return {
         "seconds": seconds,
-        "host_us_named": time_host(NAMED[shape.activation]),
-        "host_us_traced": time_host(formula),
+        "host_us_named": time_host(bind(inputs, NAMED[shape.activation]), device),
+        "host_us_traced": time_host(bind(inputs, formula), device),
     }
 
 

@@ -5,7 +5,6 @@ dynamic scale for a whole tensor cannot be known before all of it is read, so th
 twice. The masked activation counts its ids, and only the rows that it selects.
 """
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -16,7 +15,7 @@ import torch.nn.functional as F
 
 import moefuse
 
-from .common import Results, Row, Settings, capture, measure
+from .common import Results, Row, Settings, capture, leave_default_stream, measure
 from .shapes import Shape
 from .workload import check_result
 
@@ -130,8 +129,7 @@ def _make_modes(x: torch.Tensor) -> dict[str, _Mode]:
 def run_quantizers(shape: Shape, settings: Settings) -> Row:
     device, width = settings.device, shape.hidden
     is_cuda = device == "cuda"
-    # A graph cannot be captured on the default stream.
-    with torch.cuda.stream(torch.cuda.Stream()) if is_cuda else contextlib.nullcontext():  # type: ignore[no-untyped-call]
+    with leave_default_stream(device):
         torch.manual_seed(0)
         rows = _ELEMENTS // width if is_cuda else shape.rows
         x = torch.randn(rows, width, dtype=torch.bfloat16, device=device)

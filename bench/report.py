@@ -16,13 +16,17 @@ _LABELS = {
     "eager": "eager PyTorch",
     "compiled": "compiled PyTorch",
     "bf16": "moefuse bf16",
+    "deepgemm": "DeepGEMM bf16",
+    "deepgemm-fp8": "DeepGEMM FP8",
+    "lambda": "moefuse with a lambda",
     "fp8_block-unfused": "fp8_block, unfused",
     "fp8_block-partly": "fp8_block, partly fused",
 }
 CHARTS = {
-    "forward": "forward, bf16",
-    "training": "forward and backward, bf16",
-    "fp8-forward": "forward, with FP8 inputs and weights",
+    "forward": "Expert MLP, forward, bf16",
+    "training": "Expert MLP, forward and backward, bf16",
+    "fp8-forward": "Expert MLP, forward, with FP8 inputs and weights",
+    "layer-training": "Expert layer with routing, forward and backward, bf16",
 }
 _COLOURS = {
     "eager": "#c9ccd1",
@@ -91,6 +95,10 @@ def _format_training(rows: Rows) -> str:
         [row["shape"]["name"], *(f"{row['memory'][name][kind] / 1e6:.0f}" for kind, name in keys)]
         for row in rows
     ]
+    if "pre_activation" in rows[0]:
+        header.append("kept by moefuse, against the pre-activation")
+        for line, row in zip(body, rows, strict=True):
+            line.append(f"{row['memory']['moefuse']['kept'] / row['pre_activation']:.2f}×")
     legend = "MB beyond the inputs: kept for backward, and at the peak, gradients included."
     return "\n\n".join([speeds, legend, _format_table(header, body)])
 
@@ -115,7 +123,7 @@ def _format_fp8(rows: Rows) -> str:
     return "\n\n".join(tables)
 
 
-def _format_backends(rows: Rows) -> str:
+def _format_against_first(rows: Rows) -> str:
     columns = _get_time_columns(rows)
     against, *names = rows[0]["ms"]
     for name in names:
@@ -164,6 +172,34 @@ def _format_startup(rows: Rows) -> str:
     return _format_table(["Shape", *(title for title, _ in columns.values())], body)
 
 
+def _format_decode(rows: Rows) -> str:
+    def get_rate(cell: dict[str, Any], name: str) -> float:
+        return float(cell["bytes"][name] / cell["us"][name] / 1e6)
+
+    body = []
+    for tokens in rows[0]["tokens"]:
+        cells = [row["tokens"][tokens] for row in rows]
+        names = list(cells[0]["us"])
+        for row, cell in zip(rows, cells, strict=True):
+            figures = (f"{cell['us'][n]:.1f} µs, {get_rate(cell, n):.2f} TB/s" for n in names)
+            body.append([row["shape"]["name"], tokens, *figures])
+        means = (statistics.geometric_mean(get_rate(cell, n) for cell in cells) for n in names)
+        body.append(["**geometric mean**", tokens, *(f"{mean:.2f} TB/s" for mean in means)])
+    return _format_table(["Shape", "Tokens", *(_LABELS.get(n, n) for n in names)], body)
+
+
+def _format_host(rows: Rows) -> str:
+    names = list(rows[0]["cases"][0]["us"])
+    body = [
+        [row["shape"]["name"], str(case["experts"]), str(case["tokens"])]
+        + [f"{case['us'][name]:.0f}" for name in names]
+        for row in rows
+        for case in row["cases"]
+    ]
+    titles = (f"{_LABELS.get(name, name)}, µs" for name in names)
+    return _format_table(["Shape", "Experts", "Tokens", *titles], body)
+
+
 def format_markdown(results: Results) -> str:
     parts = ["; ".join(f"{key}: {value}" for key, value in results["environment"].items())]
     by_intermediate = functools.partial(_format_bandwidths, width="intermediate")
@@ -177,7 +213,12 @@ def format_markdown(results: Results) -> str:
         ("fp8-forward", "FP8 forward window, from quantized operands", _format_fp8),
         ("fp8-training", "FP8 window, forward and backward, from bf16 operands", _format_fp8),
         ("quantizers", "Standalone quantizers", by_hidden),
-        ("backends", "Forward window on each backend", _format_backends),
+        ("backends", "Forward window on each backend", _format_against_first),
+        ("layer-forward", "Forward layer", _format_speeds),
+        ("layer-training", "Layer, forward and backward", _format_training),
+        ("decode", "Decode, with the rate at which weights are read", _format_decode),
+        ("host", "The host's time for an eager forward layer", _format_host),
+        ("peers", "Forward window beside DeepGEMM", _format_against_first),
     ):
         for subtitle, rows in _split_held_out(_get_measured(results, suite)):
             parts += [f"### {title}: {subtitle.lower()}", format_rows(rows)]
@@ -218,5 +259,5 @@ def draw_chart(results: Results, suite: str, path: Path) -> None:
     figure.axes[0].set_ylabel(f"Speed against {_LABELS[against]}")
     legend = figure.axes[0].get_legend_handles_labels()
     figure.legend(*legend, loc="outside lower center", ncols=len(names), frameon=False)
-    figure.suptitle(f"Expert MLP, {CHARTS[suite]}, on {results['environment']['device']}")
+    figure.suptitle(f"{CHARTS[suite]}, on {results['environment']['device']}")
     figure.savefig(path, facecolor="white")

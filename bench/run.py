@@ -53,8 +53,13 @@ def run(suites: Sequence[str], shapes: Sequence[Shape], settings: Settings, path
     if settings.device == "cuda" and not torch.cuda.is_available():
         sys.exit("bench: there is no CUDA device")
     results: Results = {"environment": _describe_environment(settings.device), "suites": {}}
-    for name in suites:
+    for name in suites or SUITES:
         suite = SUITES[name]
+        if obstacle := suite.find_obstacle(settings):
+            if suites:
+                sys.exit(f"bench: {obstacle}")
+            print(f"bench: no {name} suite, since {obstacle}", file=sys.stderr)
+            continue
         rows = results["suites"][name] = []
         chosen = list(filter(suite.accepts, shapes or filter(suite.prefers, MODELS)))
         suite.prepare(chosen, settings)

@@ -1,6 +1,5 @@
 """The standalone suite: activation kernels in both directions, against a device copy."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,7 @@ import torch
 
 import moefuse
 
-from .common import NAMED, Results, Row, Settings, capture, measure
+from .common import NAMED, Results, Row, Settings, capture, leave_default_stream, measure
 from .shapes import Shape
 from .workload import FORMULAS, check_result
 
@@ -63,8 +62,8 @@ def run_standalone(shape: Shape, settings: Settings) -> Row:
     device, width = settings.device, shape.intermediate
     is_cuda = device == "cuda"
     rows = _ELEMENTS // width if is_cuda else shape.rows
-    # A graph cannot be captured on the default stream, and backward follows forward's stream.
-    with torch.cuda.stream(torch.cuda.Stream()) if is_cuda else contextlib.nullcontext():  # type: ignore[no-untyped-call]
+    # Backward follows forward's stream, so the inputs are made there too.
+    with leave_default_stream(device):
         torch.manual_seed(0)
         pair, single, dy = (
             torch.randn(rows, n, dtype=torch.bfloat16, device=device)

@@ -13,21 +13,21 @@ from pathlib import Path
 
 import moefuse
 
-from . import workload
+from . import peers, workload
 from .backends import prepare_backends, run_backends
 from .common import NAMED, Row, Settings, bind, build_kernels, measure
+from .decode import run_decode, run_host
 from .fp8 import run_fp8_forward, run_fp8_training
+from .layer import run_layer_forward, run_layer_training
 from .quantizers import run_quantizers
-from .shapes import Shape
+from .shapes import FP8_BASELINES, Shape
 from .standalone import run_standalone
 from .training import run_training
-from .workload import FORMULAS
+from .workload import BASELINE_TOLERANCE, FORMULAS, TOLERANCE
 
-_TOLERANCE = 1e-2
-# Eager PyTorch rounds after each op.
-_BASELINE_TOLERANCE = 3e-2
 _WARM_PROCESSES = 3
 _NARROW_TO_WIDE = ("fine-grained-7b", "qwen3-30b-a3b", "gpt-oss-20b", "mixtral-8x7b")
+_DECODED = ("qwen3-30b-a3b", "gpt-oss-20b")
 _RAGGED_AND_WIDE = ("gpt-oss-20b", "deepseek-v3-ep32")
 
 
@@ -44,9 +44,9 @@ def run_forward(shape: Shape, settings: Settings) -> Row:
         for name in ("eager", "compiled"):
             if name in settings.baselines:
                 calls[name] = workload.make_pytorch(inputs, formula, compiled=name == "compiled")
-                workload.check_result(name, calls[name](), want, _BASELINE_TOLERANCE)
+                workload.check_result(name, calls[name](), want, BASELINE_TOLERANCE)
     kernels = [kernel.spec for kernel in building.result()[0].kernels]
-    error = workload.check_result("moefuse", product(), want, _TOLERANCE)
+    error = workload.check_result("moefuse", product(), want, TOLERANCE)
     calls["moefuse"] = product
     return {**measure(calls, settings.device), "error": error, "kernels": kernels}
 
@@ -61,7 +61,7 @@ def run_activations(shape: Shape, settings: Settings) -> Row:
     calls = {name: call for name, (call, _) in contenders.items()}
     build_kernels(list(calls.values()))
     error = max(
-        workload.check_result(name, call(), workload.compute_reference(inputs, f), _TOLERANCE)
+        workload.check_result(name, call(), workload.compute_reference(inputs, f), TOLERANCE)
         for name, (call, f) in contenders.items()
     )
     return {**measure(calls, settings.device), "error": error}
@@ -89,6 +89,8 @@ class Suite:
     prefers: Callable[[Shape], bool] = lambda shape: True
     #: Is given all the shapes, before the first one runs.
     prepare: Callable[[Sequence[Shape], Settings], None] = lambda shapes, settings: None
+    #: Why it cannot run here. Unless it was asked for by name, it is then left out.
+    find_obstacle: Callable[[Settings], str | None] = lambda settings: None
 
 
 SUITES = {
@@ -106,5 +108,14 @@ SUITES = {
     "quantizers": Suite(run_quantizers, prefers=lambda shape: shape.name in _RAGGED_AND_WIDE),
     "backends": Suite(
         run_backends, prefers=lambda shape: not shape.held_out, prepare=prepare_backends
+    ),
+    "layer-forward": Suite(run_layer_forward, prefers=lambda shape: not shape.held_out),
+    "layer-training": Suite(run_layer_training),
+    "decode": Suite(run_decode, prefers=lambda shape: shape.name in _DECODED),
+    "host": Suite(run_host, prefers=lambda shape: shape.name == "qwen3-30b-a3b"),
+    "peers": Suite(
+        peers.run_peers,
+        accepts=lambda shape: shape.name in FP8_BASELINES,
+        find_obstacle=peers.find_obstacle,
     ),
 }

@@ -1,6 +1,7 @@
 """Times contenders in turns, so that all meet the same clocks and the same power limit."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable, Mapping
 
@@ -10,6 +11,8 @@ import torch
 TURN_SECONDS = 0.15
 #: After one more, which heats the card.
 ROUNDS = 5
+# The launches of a burst must fit in the driver's queue, or the host would wait for the device.
+_HOST_BURSTS, _BURST_CALLS = 5, 20
 
 
 def synchronize(device: str) -> None:
@@ -23,6 +26,18 @@ def _time_calls(call: Callable[[], object], count: int, device: str) -> float:
         call()
     synchronize(device)
     return (time.perf_counter() - start) / count
+
+
+def time_host(call: Callable[[], object], device: str) -> float:
+    """The microseconds until a warm call returns."""
+    times = []
+    for _ in range(_HOST_BURSTS):
+        synchronize(device)
+        for _ in range(_BURST_CALLS):
+            start = time.perf_counter()
+            call()
+            times.append(time.perf_counter() - start)
+    return 1e6 * statistics.median(times)
 
 
 def race(calls: Mapping[str, Callable[[], object]], device: str) -> dict[str, list[float]]:

@@ -1,7 +1,8 @@
 """The training suite: the window forward and backward, with every gradient."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -21,12 +22,7 @@ def _get_leaves(inputs: Inputs) -> list[torch.Tensor]:
     return [getattr(inputs, name) for name in _NAMES[1:]]
 
 
-def _step(forward: Call, inputs: Inputs, dy: torch.Tensor) -> Sequence[torch.Tensor]:
-    y = forward()
-    return y.detach(), *torch.autograd.grad(y, _get_leaves(inputs), dy)
-
-
-def _make_dense(inputs: Inputs, dy: torch.Tensor) -> Callable[[], None]:
+def make_dense(inputs: Inputs, dy: torch.Tensor) -> Callable[[], None]:
     """The six batched GEMMs, with equal groups and nothing between them."""
     experts, hidden, intermediate = inputs.w2.shape
     x, dy = inputs.x.detach().view(experts, -1, hidden), dy.view(experts, -1, hidden)
@@ -42,7 +38,7 @@ def _make_dense(inputs: Inputs, dy: torch.Tensor) -> Callable[[], None]:
     return call
 
 
-def _compute_reference(inputs: Inputs, formula: Formula, dy: torch.Tensor) -> list[torch.Tensor]:
+def compute_reference(inputs: Inputs, formula: Formula, dy: torch.Tensor) -> list[torch.Tensor]:
     """Float64 autograd, one expert at a time, that rounds to bf16 between the steps."""
     want = [torch.empty_like(each, dtype=torch.float32) for each in (dy, *_get_leaves(inputs))]
     end = 0
@@ -65,46 +61,79 @@ def _compute_reference(inputs: Inputs, formula: Formula, dy: torch.Tensor) -> li
 def _check(
     label: str, got: Sequence[torch.Tensor], want: Sequence[torch.Tensor], tolerance: float
 ) -> float:
+    # A token's few weights make no row: their gradients may all be near zero.
+    got, want = ([*each[:-1], each[-1].flatten()] for each in (got, want))
     return max(
         workload.check_result(f"{label}'s {name}", mine, exact, tolerance)
         for name, mine, exact in zip(_NAMES, got, want, strict=True)
     )
 
 
-def _measure_memory(forward: Call, inputs: Inputs, dy: torch.Tensor) -> dict[str, int]:
-    """Bytes beyond the inputs: what forward keeps besides its result, and the peak of a step."""
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    y = forward()
-    kept = torch.cuda.memory_allocated() - before - y.nbytes
-    torch.autograd.grad(y, _get_leaves(inputs), dy)
-    return {"kept": kept, "peak": torch.cuda.max_memory_allocated() - before}
+@dataclasses.dataclass(frozen=True)
+class Steps:
+    """The ways to take one step of a window or of a layer."""
+
+    leaves: Sequence[torch.Tensor]
+    dy: torch.Tensor
+    product: Call
+    #: Each makes a forward call, and is used only if the settings name it.
+    baselines: Mapping[str, Callable[[], Call]]
+    make_dense: Callable[[], Callable[[], None]]
+    #: The result, and then the leaves' gradients.
+    compute_reference: Callable[[], Sequence[torch.Tensor]]
+
+    def _step(self, forward: Call) -> Sequence[torch.Tensor]:
+        y = forward()
+        return y.detach(), *torch.autograd.grad(y, self.leaves, self.dy)
+
+    def _measure_memory(self, forward: Call) -> dict[str, int]:
+        """Bytes beyond the inputs: what forward keeps besides its result, and a step's peak."""
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        y = forward()
+        kept = torch.cuda.memory_allocated() - before - y.nbytes
+        torch.autograd.grad(y, self.leaves, self.dy)
+        return {"kept": kept, "peak": torch.cuda.max_memory_allocated() - before}
+
+    def race(self, settings: Settings) -> Row:
+        for leaf in self.leaves:
+            leaf.requires_grad_()
+        forwards = {}
+        # NVRTC works while torch.compile does.
+        with ThreadPoolExecutor() as pool:
+            building = pool.submit(build_kernels, [self.product])
+            want = self.compute_reference()
+            for name, make in self.baselines.items():
+                if name in settings.baselines:
+                    forwards[name] = make()
+                    _check(name, self._step(forwards[name]), want, _BASELINE_TOLERANCE)
+        row: Row = {"kernels": [kernel.spec for kernel in building.result()[0].kernels]}
+        row["error"] = _check("moefuse", self._step(self.product), want, _TOLERANCE)
+        forwards["moefuse"] = self.product
+        del want, building
+
+        if settings.device == "cuda":
+            row["memory"] = {name: self._measure_memory(f) for name, f in forwards.items()}
+        calls: dict[str, Callable[[], object]] = {}
+        if "dense" in settings.baselines:
+            calls["dense"] = self.make_dense()
+        calls |= {name: functools.partial(self._step, f) for name, f in forwards.items()}
+        return {**measure(calls, settings.device), **row}
 
 
 @torch.enable_grad()
 def run_training(shape: Shape, settings: Settings) -> Row:
     inputs, formula = workload.make_inputs(shape, settings.device), FORMULAS[shape.activation]
-    for leaf in _get_leaves(inputs):
-        leaf.requires_grad_()
     dy = torch.randn_like(inputs.x)
-    product, forwards = bind(inputs, NAMED[shape.activation]), {}
-    # NVRTC works while torch.compile does.
-    with ThreadPoolExecutor() as pool:
-        building = pool.submit(build_kernels, [product])
-        want = _compute_reference(inputs, formula, dy)
-        for name in ("eager", "compiled"):
-            if name in settings.baselines:
-                forwards[name] = workload.make_pytorch(inputs, formula, compiled=name == "compiled")
-                _check(name, _step(forwards[name], inputs, dy), want, _BASELINE_TOLERANCE)
-    row: Row = {"kernels": [kernel.spec for kernel in building.result()[0].kernels]}
-    row["error"] = _check("moefuse", _step(product, inputs, dy), want, _TOLERANCE)
-    forwards["moefuse"] = product
-    del want, building
-
-    if settings.device == "cuda":
-        row["memory"] = {name: _measure_memory(f, inputs, dy) for name, f in forwards.items()}
-    calls: dict[str, Callable[[], object]] = {}
-    if "dense" in settings.baselines:
-        calls["dense"] = _make_dense(inputs, dy)
-    calls |= {name: functools.partial(_step, f, inputs, dy) for name, f in forwards.items()}
-    return {**measure(calls, settings.device), **row}
+    baselines = {
+        name: functools.partial(workload.make_pytorch, inputs, formula, compiled=name == "compiled")
+        for name in ("eager", "compiled")
+    }
+    return Steps(
+        _get_leaves(inputs),
+        dy,
+        bind(inputs, NAMED[shape.activation]),
+        baselines,
+        functools.partial(make_dense, inputs, dy),
+        functools.partial(compute_reference, inputs, formula, dy),
+    ).race(settings)

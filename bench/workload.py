@@ -11,6 +11,10 @@ from .shapes import Shape
 Formula = Callable[..., torch.Tensor]
 Call = Callable[[], torch.Tensor]
 
+#: For a row of a forward result. Eager PyTorch rounds after each op, and FP8 alone moves a row by
+#: 5% to 7%.
+TOLERANCE, BASELINE_TOLERANCE, FP8_TOLERANCE = 1e-2, 3e-2, 0.12
+
 
 def _clamped_qgeglu(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
     gate = gate.clamp(max=7.0)
@@ -35,25 +39,30 @@ class Inputs:
     row_scale: torch.Tensor
 
 
-def make_inputs(shape: Shape, device: str) -> Inputs:
-    """Normal bf16 data, in the ragged groups of a router that favours some experts."""
-    torch.manual_seed(0)
+def draw_normal(device: str, *extents: int, deviation: float = 1.0) -> torch.Tensor:
+    return torch.empty(extents, dtype=torch.bfloat16, device=device).normal_(0, deviation)
 
-    def normal(*extents: int, deviation: float = 1.0) -> torch.Tensor:
-        return torch.empty(extents, dtype=torch.bfloat16, device=device).normal_(0, deviation)
 
-    # On the CPU, so that every machine gets the same groups.
+def draw_weights(shape: Shape, device: str) -> tuple[torch.Tensor, torch.Tensor]:
+    def draw(outputs: int, inputs: int) -> torch.Tensor:
+        return draw_normal(device, shape.experts, outputs, inputs, deviation=inputs**-0.5)
+
+    return draw(shape.columns, shape.hidden), draw(shape.hidden, shape.intermediate)
+
+
+def draw_ids(shape: Shape) -> torch.Tensor:
+    """Of a router that favours some experts. On the CPU, so that every machine gets the same."""
     scores = torch.randn(shape.tokens, shape.experts) + 0.25 * torch.randn(shape.experts)
-    sizes = scores.topk(shape.top_k).indices.flatten().bincount(minlength=shape.experts)
-    return Inputs(
-        x=normal(shape.rows, shape.hidden),
-        w1=normal(shape.experts, shape.columns, shape.hidden, deviation=shape.hidden**-0.5),
-        w2=normal(
-            shape.experts, shape.hidden, shape.intermediate, deviation=shape.intermediate**-0.5
-        ),
-        group_sizes=sizes.to(device),
-        row_scale=torch.rand(shape.rows).to(device, torch.bfloat16),
-    )
+    return scores.topk(shape.top_k).indices
+
+
+def make_inputs(shape: Shape, device: str) -> Inputs:
+    """Normal bf16 data, in ragged groups."""
+    torch.manual_seed(0)
+    sizes = draw_ids(shape).flatten().bincount(minlength=shape.experts)
+    x = draw_normal(device, shape.rows, shape.hidden)
+    scale = torch.rand(shape.rows).to(device, torch.bfloat16)
+    return Inputs(x, *draw_weights(shape, device), sizes.to(device), scale)
 
 
 def make_dense(inputs: Inputs) -> Call:
@@ -69,25 +78,30 @@ def make_dense(inputs: Inputs) -> Call:
     return call
 
 
+def run_window(
+    formula: Formula,
+    x: torch.Tensor,
+    w1: torch.Tensor,
+    w2: torch.Tensor,
+    scale: torch.Tensor,
+    ends: torch.Tensor,
+) -> torch.Tensor:
+    h = torch._grouped_mm(x, w1.mT, offs=ends)
+    activated = formula(*torch.split(h, w2.shape[2], 1)) * scale[:, None]
+    return torch._grouped_mm(activated, w2.mT, offs=ends)
+
+
+def compile_afresh(function: Formula) -> Formula:
+    # Each shape is a recompilation, and Dynamo allows only so many.
+    torch.compiler.reset()
+    return torch.compile(function, dynamic=False, fullgraph=True)
+
+
 def make_pytorch(inputs: Inputs, formula: Formula, *, compiled: bool) -> Call:
     """torch._grouped_mm around the activation. Its offsets are computed outside the timing."""
     ends = inputs.group_sizes.cumsum(0).int()
-    width = inputs.w2.shape[2]
-
-    def window(
-        x: torch.Tensor, w1: torch.Tensor, w2: torch.Tensor, scale: torch.Tensor, ends: torch.Tensor
-    ) -> torch.Tensor:
-        h = torch._grouped_mm(x, w1.mT, offs=ends)
-        return torch._grouped_mm(
-            formula(*torch.split(h, width, 1)) * scale[:, None], w2.mT, offs=ends
-        )
-
-    run: Formula = window
-    if compiled:
-        # Each shape is a recompilation of `window`, and Dynamo allows only so many.
-        torch.compiler.reset()
-        run = torch.compile(window, dynamic=False, fullgraph=True)
-    return lambda: run(inputs.x, inputs.w1, inputs.w2, inputs.row_scale, ends)
+    run = compile_afresh(run_window) if compiled else run_window
+    return lambda: run(formula, inputs.x, inputs.w1, inputs.w2, inputs.row_scale, ends)
 
 
 def compute_reference(inputs: Inputs, formula: Formula) -> torch.Tensor:

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import moefuse
-from bench import report, shapes, suites, timing
+from bench import decode, report, shapes, suites, timing
 from bench.__main__ import main
 
 
@@ -41,7 +41,9 @@ def test_every_bf16_suite_runs_and_can_be_redrawn(tmp_path):
         assert "<svg" in (again / chart).read_text()
 
 
-@pytest.mark.parametrize("suite", ["forward", "training", "standalone", "backends"])
+@pytest.mark.parametrize(
+    "suite", ["forward", "training", "standalone", "backends", "layer-training", "decode"]
+)
 def test_a_wrong_result_is_not_timed(tmp_path, monkeypatch, suite):
     monkeypatch.setitem(suites.NAMED, "swiglu", moefuse.activations.GeGLU())
     status, results = run(tmp_path, "--suites", suite)
@@ -49,6 +51,24 @@ def test_a_wrong_result_is_not_timed(tmp_path, monkeypatch, suite):
     assert status == 1
     assert " is wrong" in row["failure"]
     assert "ms" not in row
+
+
+def test_the_layer_suites_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(decode, "TOKENS", (1,))
+    monkeypatch.setattr(decode, "HOST_EXPERTS", ())
+    status, results = run(tmp_path, "--suites", "layer-forward", "layer-training", "decode", "host")
+    assert status == 0
+    [forward], [training], [decoded], [host] = results["suites"].values()
+    assert list(forward["ms"]) == list(training["ms"]) == ["dense", "moefuse"]
+    assert training["pre_activation"] == 32 * 128 * 2
+    # One token reads two experts, each of three matrices.
+    assert decoded["tokens"]["1"]["bytes"] == {"moefuse": 6 * 64 * 64 * 2, "fp8_block": 6 * 64 * 64}
+    assert list(host["cases"][0]["us"]) == ["eager", "moefuse", "lambda"]
+
+
+def test_a_peer_that_cannot_run_is_an_error_if_it_was_asked_for(tmp_path):
+    with pytest.raises(SystemExit, match="DeepGEMM needs a GPU"):
+        run(tmp_path, "--suites", "peers")
 
 
 def test_the_fp8_suites_run(tmp_path):
