@@ -156,13 +156,8 @@ private:
       if constexpr (kSlot.isMatrix() && !kSlot.isQuantized()) {
 #pragma unroll
         for (int r = 0; r < Tile::kRows; r += kThreadsPerFetch) {
-          int row = tile.getRow(r + Tile::getAcross() % kThreadsPerFetch);
-          bool isLive = row < liveRows;
-          if constexpr (Spec::kTopK > 0) {
-            row = isLive ? tile.getToken(row) : -1;
-            isLive = row >= 0;
-          }
-          if (isLive && tile.hasColumn(0))
+          const int row = tile.getRow(r + Tile::getAcross() % kThreadsPerFetch);
+          if (row < liveRows && tile.hasColumn(0))
             asm volatile(
                 "prefetch.global.L2 [%0];" ::"l"(getAddress<kSlot.type>(
                     params.slots[S].view, row, tile.template locateRun<S>(0))));
@@ -239,7 +234,8 @@ private:
     Runs results[kSlots];
     Sums sums[kSlots];
     const Reader<Spec> inputs = load(params, experts, tile);
-    if constexpr (Spec::kWalksPanels && !Spec::kMeasures && !Spec::kHasGaps)
+    if constexpr (Spec::kWalksPanels && !Spec::kMeasures && !Spec::kHasGaps &&
+                  Spec::kTopK == 0)
       prefetch(params, tile);
     evaluate</*Stores=*/true>(params, tile, inputs, results, sums);
 

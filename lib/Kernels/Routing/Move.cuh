@@ -53,7 +53,7 @@ public:
       unroll<kPieces>([&]<int I>() {
         places[I] = getPlace<Bytes>(I);
         if (places[I].token < params.tokens)
-          pieces[I] = readPiece<Bytes>(places[I].in(params.byToken));
+          pieces[I] = pieceAt<Bytes>(places[I].in(params.byToken));
       });
       unroll<kPieces>([&]<int I>() {
         if (places[I].token < params.tokens)
@@ -87,13 +87,13 @@ public:
         forEachLoad([&](int i, int j) {
           if (rows[i][j] >= 0)
             pieces[i][j] =
-                readPiece<Bytes>(places[i].in(params.byRow, rows[i][j]));
+                readOnce<Bytes>(places[i].in(params.byRow, rows[i][j]));
         });
         forEachLoad([&](int i, int j) { add(pieces[i][j], sums[i]); });
       }
       unroll<kPieces>([&]<int I>() {
         if (places[I].token < params.tokens)
-          writePiece(places[I].in(params.byToken), round<Bytes>(sums[I]));
+          writeOnce(places[I].in(params.byToken), round<Bytes>(sums[I]));
       });
     });
   }
@@ -136,14 +136,30 @@ private:
       visit(load / Spec::kBatch, load % Spec::kBatch);
   }
 
+  /// Marks the line to be evicted first. The rows that the last kernel left in
+  /// L2 then stay there until their tokens' turn comes.
   template <int Bytes>
-  static __forceinline__ Piece<Bytes> readPiece(char *address) {
-    return pieceAt<Bytes>(address);
+  static __forceinline__ Piece<Bytes> readOnce(char *address) {
+    if constexpr (Bytes == 16) {
+      Piece<16> piece;
+      asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(piece.words[0]), "=r"(piece.words[1]),
+                     "=r"(piece.words[2]), "=r"(piece.words[3])
+                   : "l"(address));
+      return piece;
+    } else {
+      return pieceAt<Bytes>(address);
+    }
   }
 
   template <int Bytes>
-  static __forceinline__ void writePiece(char *address, Piece<Bytes> piece) {
-    pieceAt<Bytes>(address) = piece;
+  static __forceinline__ void writeOnce(char *address, Piece<Bytes> piece) {
+    if constexpr (Bytes == 16)
+      asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address),
+                   "r"(piece.words[0]), "r"(piece.words[1]),
+                   "r"(piece.words[2]), "r"(piece.words[3]));
+    else
+      pieceAt<Bytes>(address) = piece;
   }
 
   /// Stores a piece of a token in each of its rows. There are as many slots as
@@ -165,9 +181,9 @@ private:
 #pragma unroll
       for (int j = 0; j < kBatch; ++j) {
         if (rows[j] >= 0)
-          writePiece(locate(rows[j]), piece);
+          pieceAt<Bytes>(locate(rows[j])) = piece;
         if (owners[j] < 0)
-          writePiece(locate(token * kTopK + first + j), Piece<Bytes>{});
+          pieceAt<Bytes>(locate(token * kTopK + first + j)) = {};
       }
     }
   }
