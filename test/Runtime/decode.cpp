@@ -64,7 +64,8 @@ static void build(const char *spec, const char *region) {
   const size_t begin = log.find("moefuse_decode");
   const bool isClean = log.find(" 0 bytes stack frame, 0 bytes spill stores",
                                 begin) != log.npos &&
-                       log.find("Performance Loss") == log.npos;
+                       log.find("Performance Loss") == log.npos &&
+                       log.find("warning") == log.npos;
   std::puts(isClean ? "clean" : log.c_str());
 }
 

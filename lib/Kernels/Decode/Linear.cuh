@@ -20,6 +20,8 @@ class Linear {
   using B = Block<Spec>;
   using Params = typename B::Params;
   using Experts = ExpertTable<Spec::kTableSize>;
+  /// About what memory delivers between two kernels. More delays the spans.
+  static constexpr int kPrefetchSteps = 3;
 
 public:
   static __forceinline__ void run(const Params &params,
@@ -31,8 +33,6 @@ public:
     if (Spec::kIsSecond && warp == kWeightWarp)
       prefetchWeights(params, experts);
     asm volatile("griddepcontrol.wait;" ::: "memory");
-    if constexpr (Spec::kIsSecond)
-      startSuccessor();
 
     Schedule<Spec> schedule(params.spans);
     if (warp < kConsumerWarps)
@@ -44,10 +44,6 @@ public:
   }
 
 private:
-  static __forceinline__ void startSuccessor() {
-    asm volatile("griddepcontrol.launch_dependents;");
-  }
-
   static __forceinline__ void prefetchWeights(const Params &params,
                                               const Experts &experts) {
     Schedule<Spec, true> schedule(params.spans);
@@ -55,7 +51,7 @@ private:
       return;
     const Tile tile = schedule.take();
 #pragma unroll 1
-    for (int step = 0; step < least(Spec::kStages, B::kSteps); ++step)
+    for (int step = 0; step < least(kPrefetchSteps, B::kSteps); ++step)
       WeightLoader<Spec>(params, experts).prefetch(tile, step);
   }
 
@@ -70,7 +66,7 @@ private:
         loader.load(tile, step);
     }
     // The successor's prefetch then fills the gap between the two kernels.
-    startSuccessor();
+    asm volatile("griddepcontrol.launch_dependents;");
   }
 
   static __forceinline__ void loadInput(const Params &params,

@@ -98,16 +98,16 @@ __forceinline__ u32 widenHalf(u32 word, int half) {
 template <Type A, Type B>
 __forceinline__ void multiply(float (&sums)[4], const u32 (&a)[4], u32 b0,
                               u32 b1) {
-#define MOEFUSE_MMA(shape, types)                                              \
+#define MOEFUSE_WARP_MMA(shape, types)                                         \
   asm volatile(                                                                \
       "mma.sync.aligned." shape ".row.col.f32." types ".f32"                   \
       " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"       \
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])             \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (A == BF16) {
-    MOEFUSE_MMA("m16n8k16", "bf16.bf16");
+    MOEFUSE_WARP_MMA("m16n8k16", "bf16.bf16");
   } else if constexpr (A == F16) {
-    MOEFUSE_MMA("m16n8k16", "f16.f16");
+    MOEFUSE_WARP_MMA("m16n8k16", "f16.f16");
   } else if constexpr (!kMultipliesCodes) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -119,15 +119,15 @@ __forceinline__ void multiply(float (&sums)[4], const u32 (&a)[4], u32 b0,
                          widenHalf<B>(b1, half));
     }
   } else if constexpr (A == E4M3 && B == E4M3) {
-    MOEFUSE_MMA("m16n8k32", "e4m3.e4m3");
+    MOEFUSE_WARP_MMA("m16n8k32", "e4m3.e4m3");
   } else if constexpr (A == E4M3) {
-    MOEFUSE_MMA("m16n8k32", "e4m3.e5m2");
+    MOEFUSE_WARP_MMA("m16n8k32", "e4m3.e5m2");
   } else if constexpr (B == E4M3) {
-    MOEFUSE_MMA("m16n8k32", "e5m2.e4m3");
+    MOEFUSE_WARP_MMA("m16n8k32", "e5m2.e4m3");
   } else {
-    MOEFUSE_MMA("m16n8k32", "e5m2.e5m2");
+    MOEFUSE_WARP_MMA("m16n8k32", "e5m2.e5m2");
   }
-#undef MOEFUSE_MMA
+#undef MOEFUSE_WARP_MMA
 }
 
 } // namespace moefuse::device::portable
