@@ -213,6 +213,14 @@ def test_folding_keeps_every_bit(layer):
     assert_same_results(reports["always"].result, reports["never"].result)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("tiling", ["128x256-cooperative-1", "128x128-pingpong-2"])
+def test_gathering_with_other_tilings(tiling):
+    with moefuse.options(_fold_gathers="always", _tiling=tiling):
+        report = OTHER.check("cuda")
+    assert list_gathering(report) == ["linear", "linear", "wgrad", "wgrad"]
+
+
 #: At 128 tokens, each expert has about 16 slots.
 DECODED = {
     "biased": SERVE.but(experts=64),
