@@ -284,13 +284,15 @@ Violation moefuse::findLimitViolation(const KernelSpec &spec,
 }
 
 bool moefuse::isWorthGathering(const KernelSpec &spec) {
-  // A GEMM gathers its operand again for each tile across the other one, and a
-  // kernel of its own only once.
-  constexpr int64_t kMaxOtherFeatures = 4096;
-  const int64_t planes =
-      spec.kind == KernelKind::Linear
-          ? TilePlan(spec, {128, 256}, kHopperSharedMemory).planes
-          : 1;
-  return (spec.gathered == Gathered::Input ? spec.width * planes
-                                           : spec.depth) <= kMaxOtherFeatures;
+  // Gathering slows a GEMM by a fixed share, and the GEMM's time grows with the
+  // features across from the gathered operand. A kernel of its own would write
+  // each row and read each token once. Writing alone takes as long as that
+  // share of a GEMM with this many features.
+  const int64_t breakEven = spec.formats.empty() ? 2048 : 1024;
+  const int64_t features =
+      spec.gathered == Gathered::Gradient ? spec.depth
+      : spec.kind == KernelKind::Wgrad
+          ? spec.width
+          : spec.width * TilePlan(spec, {128, 256}, kHopperSharedMemory).planes;
+  return features * spec.topK <= breakEven * (spec.topK + 1);
 }

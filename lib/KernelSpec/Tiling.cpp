@@ -153,6 +153,10 @@ Tiling moefuse::chooseTiling(const KernelSpec &spec, int64_t sharedMemory) {
       !findTilingViolation(spec, pingPong, sharedMemory))
     tiling = pingPong;
 
+  // Gathering costs by the byte, so it gets the tile's short side.
+  if (isBGathered(spec))
+    tiling = {256, 128, false, 2};
+
   // A group's odd tile pairs with the one beside it, so there must be one.
   if (TilePlan(spec, tiling, sharedMemory).columnTiles == 1)
     tiling.cluster = 1;

@@ -59,11 +59,11 @@ int main() {
       "products=xw+kept inputs=each:bf16 per_expert=true");
 
   // CHECK-NEXT: A of 128 rows by 2 spare warps: clean
-  add("kind=wgrad gathered=gradient results=each:f32 accumulates=true");
-  // CHECK-NEXT: B of {{[0-9]+}} rows by 2 spare warps: clean
-  add("kind=wgrad gathered=input results=each:bf16");
+  add("kind=wgrad gathered=gradient results=each:bf16");
+  // CHECK-NEXT: B of 256 rows by 2 spare warps: clean
+  add("kind=wgrad gathered=input results=each:f32 accumulates=true");
   // With a bias's gradient the loader gathers alone.
-  // CHECK-NEXT: B of {{[0-9]+}} rows by 0 spare warps: clean
+  // CHECK-NEXT: B of 256 rows by 0 spare warps: clean
   add("kind=wgrad gathered=gradient transposed=true inputs=row:f32 "
       "results=each:bf16,column:bf16");
 
