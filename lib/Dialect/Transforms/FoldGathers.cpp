@@ -57,9 +57,14 @@ std::optional<std::string> Folding::findObstacle(KernelOps host,
     return "it needs the rows in memory";
   if (host.gather)
     return "it gathers already";
+  const Backend &backend = *backends.choose(host).backend;
+  // Lowering keeps to the backend of an earlier fusion.
+  if (Operation *gemm = host.getGemm())
+    if (auto fused = dyn_cast<FusedOp>(gemm->getParentOp());
+        fused && fused.getBackend() != backend.name)
+      return "it is fused for backend " + fused.getBackend().str();
   host.gather = gather;
-  llvm::Expected<KernelPlans> plans =
-      backends.plan(host, *backends.choose(host).backend);
+  llvm::Expected<KernelPlans> plans = backends.plan(host, backend);
   if (!plans)
     return toString(plans.takeError());
   if (policy == GatherFolding::WhereFaster && host.getGemm() &&

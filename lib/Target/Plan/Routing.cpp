@@ -8,17 +8,13 @@ using namespace mlir::moe::planning;
 using moefuse::Gathered;
 using moefuse::KernelKind;
 
-static int64_t getTopK(Value routing) {
-  return cast<RoutingType>(routing.getType()).getTopK();
-}
-
 llvm::Expected<KernelPlan> planning::planRoute(RouteOp route, GatherOp gather,
                                                TargetAttr target) {
   Value groups = route.getGroups();
   KernelPlan plan = startPlan(KernelKind::Route, /*groups=*/{}, groups, target);
   plan.spec.groups = cast<GroupsType>(groups.getType()).getCount();
   plan.spec.type = getDataType(route.getIds());
-  plan.spec.topK = getTopK(route.getRouting());
+  plan.spec.topK = route.getRouting().getType().getTopK();
   addRead(plan, route.getIds());
   plan.writes = {{groups, Part::Whole}, {route.getRouting(), Part::Whole}};
   if (gather) {
@@ -36,7 +32,7 @@ template <typename OpType>
 static llvm::Expected<KernelPlan> planMove(KernelKind kind, OpType op,
                                            Value byRow, TargetAttr target) {
   KernelPlan plan = startPlan(kind, /*groups=*/{}, byRow, target);
-  plan.spec.topK = getTopK(op.getRouting());
+  plan.spec.topK = op.getTopK();
   if (!op.isPerSlot())
     plan.spec.width = cast<ShapedType>(byRow.getType()).getDimSize(1);
   if (isQuantized(byRow))
@@ -82,7 +78,7 @@ llvm::Error planning::foldGather(KernelPlans &plans, const KernelOps &ops,
   if (plan.spec.gathered == Gathered::None)
     return decline("only the matrices of a GEMM and the input of a conversion "
                    "can be gathered");
-  plan.spec.topK = getTopK(gather.getRouting());
+  plan.spec.topK = gather.getTopK();
 
   // These matrices come before any other operand that could be the same value.
   Piece first = getPieces(gather).front();

@@ -131,3 +131,17 @@ func.func @needs_the_route(%ids: !ids, %a: !row) -> !row {
   %0 = moe.gather %slots by %r : !r : !slots -> !row
   return %0 : !row
 }
+
+// CHECK-LABEL: func @fused_earlier(
+// CHECK:         %[[XS:.*]] = moe_launch.call @gather
+// CHECK-NEXT:    moe_launch.call @linear_activation{{.*}} (%arg2, %[[XS]], %arg1)
+func.func @fused_earlier(%x: !x, %w: !w, %g: !g, %r: !r) -> !x {
+  // expected-remark-re @+1 {{not folded: moe.grouped_linear at {{.*}} because it is fused for backend portable}}
+  %xs = moe.gather %x by %r : !r : !x -> !x
+  %0 = moe.fused "portable" -> !x {
+    %h = moe.grouped_linear %xs, %w by %g : !x, !w -> !x
+    %a = moe.activation relu(%h) by %g : !g : (!x) -> !x
+    moe.yield %a : !x
+  }
+  return %0 : !x
+}

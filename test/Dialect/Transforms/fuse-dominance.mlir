@@ -100,3 +100,32 @@ func.func @one_linear_two_activations(%x: !x, %w: !w, %g: !g) -> (!x, !x) {
   %b = moe.activation silu(%h) by %g : !g : (!x) -> !x
   return %a, %b : !x, !x
 }
+
+!r = !moe.routing<2>
+
+// CHECK-LABEL: func @route_in_another_block
+// CHECK-NOT:     moe.fused
+// CHECK:         return
+func.func @route_in_another_block(%ids: tensor<?x2xi32>, %weights: tensor<?x2xf32>) -> !row {
+  %g, %r = moe.route %ids : tensor<?x2xi32> -> !g, !r
+  cf.br ^next
+^next:
+  // expected-remark-re @+1 {{not folded: moe.route at {{.*}} because it is in another block}}
+  %s = moe.gather %weights by %r : !r : tensor<?x2xf32> -> !row
+  return %s : !row
+}
+
+// A gather of a matrix is cloned, so it can follow its user.
+// CHECK-LABEL: func @gather_in_another_block
+// CHECK-NEXT:    cf.br
+// CHECK:         moe.fused
+// CHECK-NEXT:      moe.gather
+// CHECK-NEXT:      moe.quantize
+func.func @gather_in_another_block(%x: !x, %r: !r) -> !moe.quantized<?x256, fp8_row> {
+  // expected-remark @+1 {{folded the gather into moe.quantize}}
+  %xs = moe.gather %x by %r : !r : !x -> !x
+  cf.br ^next
+^next:
+  %q = moe.quantize %xs : !x -> !moe.quantized<?x256, fp8_row>
+  return %q : !moe.quantized<?x256, fp8_row>
+}
