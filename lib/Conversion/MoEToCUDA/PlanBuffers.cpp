@@ -82,13 +82,13 @@ static void placeTemporaries(ArrayRef<Slot> slots, Buffers &buffers) {
         buffers.scratch[tenant.first] = bytes;
         continue;
       }
-      auto call = cast<CallOp>(tenant.first);
+      // The first call of a chain of updates may run on other rows.
+      Value rows = tenant.value.getDefiningOp<CallOp>().getRows();
       MemRefType type = getDenseType(tenant.value.getType());
-      builder.setInsertionPoint(call);
-      Value view = launch::ViewOp::create(builder, call.getLoc(), type, bytes,
-                                          type.isDynamicDim(0) ? call.getRows()
-                                                               : Value(),
-                                          getExtent(tenant.value));
+      builder.setInsertionPoint(tenant.first);
+      Value view = launch::ViewOp::create(
+          builder, tenant.first->getLoc(), type, bytes,
+          type.isDynamicDim(0) ? rows : Value(), getExtent(tenant.value));
       buffers.ofValue.map(tenant.value, view);
     }
   }

@@ -71,4 +71,17 @@ func.func @may_decode(%x: !x, %w: !w, %ids: tensor<?x3xi32>, %given: !g) -> (!x,
   %1 = moe.grouped_linear %x, %w by %given : !x, !w -> !x
   return %0, %1 : !x, !x
 }
+
+// The combine runs on the rows, but the buffer that it starts is by token.
+// BUFFERS-LABEL: func @updated_sum(
+// BUFFERS-NEXT:    %[[TOKENS:.*]] = moe_launch.rows
+// BUFFERS:         %[[SUM:.*]] = moe_launch.view %{{.*}} rows %[[TOKENS]] :
+// BUFFERS-NEXT:    enqueue @combine{{.*}} (%arg3, %arg0, %[[SUM]])
+// BUFFERS-NEXT:    enqueue @activation{{.*}} (%arg2, %arg1, %[[SUM]], %[[SUM]])
+func.func @updated_sum(%y: !x, %x: !x, %ids: tensor<?xi64>, %r: !r) -> !x {
+  %sum = moe.combine %y by %r : !r : !x -> !x
+  %0 = moe.activation relu(%x) where %ids : tensor<?xi64> in [0, 3] into %sum : (!x) -> !x
+  %1 = moe.activation silu(%0) : (!x) -> !x
+  return %1 : !x
+}
 }
