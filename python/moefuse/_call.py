@@ -134,10 +134,13 @@ def _check_rows(operands: Mapping[str, Any], names: Sequence[str], rows: int, ax
     for name in names:
         if name in operands and not name.endswith(SCALE) and operands[name].shape[axis] != rows:
             shape = list(operands[name].shape)
-            wanted = ", ".join(
-                f"rows={rows}" if at == axis else str(n) for at, n in enumerate(shape)
+            if len(shape) == 1:
+                raise ValueError(f"{name} must have shape [rows={rows}], but has {shape}")
+            first, wanted = next(iter(operands)), [*shape[:axis], rows, *shape[axis + 1 :]]
+            raise ValueError(
+                f"{name} must have shape {wanted} to match {first}'s "
+                f"{list(operands[first].shape)}, but has {shape}"
             )
-            raise ValueError(f"{name} must have shape [{wanted}], but has {shape}")
 
 
 def _refuse_tangents(operands: Operands) -> None:

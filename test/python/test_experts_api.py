@@ -35,7 +35,11 @@ def ids(*shape, **options):
 BAD_ARGUMENTS = [
     ({"x": zeros(3, 7, 32)}, ValueError, r"x must have shape \[tokens, hidden\], but has \[3, 7"),
     ({"x": zeros(21, 24)}, ValueError, r"w1 must have shape \[experts, columns, hidden=24\]"),
-    ({"x": zeros(20, 32)}, ValueError, r"expert_ids must have shape \[rows=20, 2\], .*\[21, 2\]"),
+    (
+        {"x": zeros(20, 32)},
+        ValueError,
+        r"expert_ids must have shape \[20, 2\] to match x's \[20, 32\]",
+    ),
     ({"w2": zeros(3, 32, 16)}, ValueError, r"w2 must have shape \[experts=4, "),
     ({"b1": zeros(5, 32)}, ValueError, r"b1 must have shape \[experts=4, "),
     ({"expert_ids": [[0, 1]]}, TypeError, "expert_ids must be a tensor, but got list"),
@@ -50,7 +54,11 @@ BAD_ARGUMENTS = [
     ({"expert_ids": ids(21, 2, device="meta")}, ValueError, "expert_ids must be on x's device"),
     ({"row_scale": None}, TypeError, "expert_weights must be a tensor, but got NoneType"),
     ({"row_scale": ids(21, 2)}, TypeError, "expert_weights must have dtype .* has torch.int64"),
-    ({"row_scale": zeros(22, 2)}, ValueError, r"expert_weights must have shape \[rows=21, 2\]"),
+    (
+        {"row_scale": zeros(22, 2)},
+        ValueError,
+        r"expert_weights must have shape \[21, 2\] to match x",
+    ),
     ({"out": zeros(42, 32)}, ValueError, r"out must be torch.bfloat16 \[21, 32\] on cpu"),
 ]
 

@@ -150,7 +150,7 @@ BAD_ARGUMENTS = {
     r"x must have shape \[experts=4, max_rows, hidden\]": {"x": zeros(5, MAX_ROWS, 32)},
     r"or \[experts, max_rows, hidden\], but has \[1, 4": {"x": zeros(1, 4, MAX_ROWS, 32)},
     r"row_scale must have shape \[experts=4, max_rows\]": {"row_scale": zeros(4 * MAX_ROWS)},
-    r"row_scale must have shape \[4, rows=131\]": {"row_scale": zeros(4, 130)},
+    r"row_scale must have shape \[4, 131\] to match x": {"row_scale": zeros(4, 130)},
     r"out must be torch.bfloat16 \[4, 131, 32\]": {"out": zeros(4 * MAX_ROWS, 32)},
     r"grad_input must be torch.bfloat16 \[4, 131, 32\]": {"grad_input": zeros(4, 130, 32)},
     "group_sizes must hold each expert's count": {"group_sizes": None},
