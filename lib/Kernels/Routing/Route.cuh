@@ -152,25 +152,40 @@ private:
     }
   }
 
+  /// A team of threads reads one chunk's counts, four bins to a thread.
   static __forceinline__ void addOtherChunks(const RouteParams &params) {
-    constexpr int kQuads = kBins / 4;
-    const u32 end = gridDim.x * kQuads;
+    constexpr int kTeam = kBins / 4, kLoads = 16;
+    constexpr int kTeams = kTeam < kBlockThreads ? kBlockThreads / kTeam : 1;
 #pragma unroll 1
-    for (u32 first = threadIdx.x; first < end;
-         first += kBatch * kBlockThreads) {
-      Piece<16> quads[kBatch];
+    for (u32 index = threadIdx.x; index < kTeams * kTeam;
+         index += kBlockThreads) {
+      const int bin = index % kTeam * 4;
+      int earlier[4] = {}, later[4] = {};
+#pragma unroll 1
+      for (u32 first = index / kTeam; first < gridDim.x;
+           first += kLoads * kTeams) {
+        Piece<16> counts[kLoads];
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i)
-        quads[i] = reinterpret_cast<const Piece<16> *>(
-            params.counts)[min(first + i * kBlockThreads, end - 1)];
+        for (int i = 0; i < kLoads; ++i)
+          counts[i] = reinterpret_cast<const Piece<16> &>(
+              params.counts[min(first + i * kTeams, gridDim.x - 1) * kBins +
+                            bin]);
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const u32 index = first + i * kBlockThreads, chunk = index / kQuads;
-        const int bin = index % kQuads * 4 + (chunk > blockIdx.x);
-        if (index < end && chunk != blockIdx.x)
+        for (int i = 0; i < kLoads; ++i) {
+          const u32 chunk = first + i * kTeams;
+          const int isEarlier = chunk < blockIdx.x;
+          const int isLater = chunk > blockIdx.x && chunk < gridDim.x;
 #pragma unroll
-          for (int j = 0; j < 4; ++j)
-            atomicAdd(&getCell(bin + j, 0), quads[i].words[j]);
+          for (int j = 0; j < 4; ++j) {
+            earlier[j] += counts[i].words[j] * isEarlier;
+            later[j] += counts[i].words[j] * isLater;
+          }
+        }
+      }
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        atomicAdd(&getCell(bin + j, 0), earlier[j]);
+        atomicAdd(&getCell(bin + j + 1, 0), later[j]);
       }
     }
   }
