@@ -52,8 +52,10 @@ Status rt::launchRoute(Launch &launch) {
     return divideCeil(launch.rows, int64_t(1) << params.chunkBits);
   };
   if (launch.rows > kMaxRecountedSlots) {
-    if (!launch.scratch)
-      return fail(MOEFUSE_RT_INVALID_ARGUMENT, "the workspace is null");
+    if (!launch.scratch ||
+        reinterpret_cast<intptr_t>(launch.scratch) % kAccessAlignment != 0)
+      return fail(MOEFUSE_RT_INVALID_ARGUMENT,
+                  "the workspace is null or misaligned");
     params.counts = reinterpret_cast<int *>(launch.scratch);
     while (countChunks() > RoutePlan(spec).maxChunks)
       ++params.chunkBits;

@@ -52,8 +52,10 @@ static void testRoute(void) {
   // CHECK-NEXT: moefuse_route<<<65, 256>>>
   // CHECK-NEXT: 0: ok
   route((1 << 15) + 1, memory);
-  // CHECK-NEXT: 1: the workspace is null
+  // CHECK-NEXT: 1: the workspace is null or misaligned
   route(1 << 15, NULL);
+  // CHECK-NEXT: 1: the workspace is null or misaligned
+  route(1 << 15, memory + 4);
 }
 
 static void combine(int64_t tokens, int64_t rows, int offset) {

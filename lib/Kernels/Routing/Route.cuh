@@ -17,9 +17,9 @@
 #ifndef MOEFUSE_KERNELS_ROUTING_ROUTE_CUH
 #define MOEFUSE_KERNELS_ROUTING_ROUTE_CUH
 
-#include "Groups.cuh"
 #include "Routing/Routing.cuh"
 #include "Routing/RoutingParams.h"
+#include "Tables.cuh"
 
 namespace moefuse::device {
 
@@ -33,6 +33,8 @@ class Route {
 
   /// The warps that place slots.
   static constexpr int kWarps = 1 << Spec::kWarpBits;
+  /// One more cell, (kBins, 0), follows the last bin. It also serves the lanes
+  /// that have no slot.
   static constexpr int kCellsPerThread =
       divideCeil(kBins * kWarps + 1, kBlockThreads);
   static constexpr int kCells = kCellsPerThread * kBlockThreads;
