@@ -288,7 +288,14 @@ bool moefuse::isWorthGathering(const KernelSpec &spec) {
   // features across from the gathered operand. A kernel of its own would write
   // each row and read each token once. Writing alone takes as long as that
   // share of a GEMM with this many features.
-  const int64_t breakEven = spec.formats.empty() ? 2048 : 1024;
+  int64_t breakEven = 2048;
+  // With a warp busy on scales or a bias's gradient, the share doubles.
+  if (!spec.formats.empty() ||
+      (spec.kind == KernelKind::Wgrad && spec.results.size() > 1))
+    breakEven /= 2;
+  // A gathered gradient would also serve the dgrad.
+  if (spec.gathered == Gathered::Gradient)
+    breakEven /= 2;
   const int64_t features =
       spec.gathered == Gathered::Gradient ? spec.depth
       : spec.kind == KernelKind::Wgrad

@@ -42,12 +42,14 @@ struct Block {
   /// The contracted elements in one stage.
   static constexpr int kStageDepth = Spec::kIsScaled ? kBoxCodes : kBox;
 
-  /// Two spare warps copy a gathered operand. The loader stands in for those
-  /// that have another job.
+  /// The loader gathers the first rows of each box of a gathered operand, and
+  /// the spare warps that have no other job gather the rest.
+  static constexpr bool kGathers = Spec::kGathersA || Spec::kGathersB;
   static constexpr int kGatheringSpares = Spec::kGatheringSpares;
-  static constexpr bool kLoaderGathers =
-      (Spec::kGathersA || Spec::kGathersB) && kGatheringSpares < kSpareWarps;
-  static constexpr int kGatherWarps = kLoaderGathers + kGatheringSpares;
+  static constexpr int kLoaderRows = kGathers ? kBox >> kGatheringSpares : 0;
+  static constexpr int kSpareRows =
+      kGatheringSpares ? (kBox - kLoaderRows) / kGatheringSpares : 0;
+  static constexpr int kGatherWarps = kGathers + kGatheringSpares;
 
   using StagePosition = RingPosition<Spec::kStages>;
 
@@ -120,8 +122,11 @@ struct Block {
     awaitPredecessor();
   }
 
-  /// Every thread calls this last: a block must outlive its peer's signals.
+  /// Every thread calls this last: a block must outlive its peer's signals, and
+  /// a thread its copies.
   static __forceinline__ void leave() {
+    if constexpr (kGathers)
+      asm volatile("cp.async.wait_all;" ::: "memory");
     if constexpr (Spec::kCluster > 1)
       syncCluster();
   }
@@ -130,7 +135,7 @@ struct Block {
   /// another proxy than theirs, and arrives with no chance to fence.
   static __forceinline__ void awaitOperands(const StagePosition &position) {
     stageFull(position.index).wait(position.parity);
-    if constexpr (kGatherWarps > 0)
+    if constexpr (kGathers)
       fenceForTMA();
   }
 

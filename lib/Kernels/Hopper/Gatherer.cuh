@@ -1,9 +1,9 @@
 //===- Gatherer.cuh - Copies rows through a routing -------------*- C++ -*-===//
 //
 // TMA cannot gather, so threads copy such an operand's boxes in *pieces* of 16
-// bytes, and swizzle them as TMA would. Eight lanes take one row of a box. A
-// warp takes a *share* at a time: rows 0-3 of every eight, or rows 4-7. So all
-// of a lane's pieces in a share have the same swizzle.
+// bytes, and swizzle them as TMA would. Eight lanes take one row of a box, so
+// an instruction copies a *quad* of four rows. One warp cannot issue them fast
+// enough, so each of several takes a *share* of every box's rows.
 //
 //===----------------------------------------------------------------------===//
 
@@ -17,23 +17,9 @@
 namespace moefuse::device {
 
 constexpr int kPieceBytes = 16, kRowPieces = kBoxRowBytes / kPieceBytes;
-constexpr int kSwizzleRows = 8, kBoxShares = 2;
-/// The pieces that one lane copies of a share.
-constexpr int kLanePieces = kBox / kSwizzleRows;
+constexpr int kQuadRows = kWarpSize / kRowPieces, kSwizzleRows = 8;
 /// As unsigned numbers, tokens lie below this and -1 does not.
 constexpr u32 kTokenLimit = 1u << 31;
-
-/// The slot of one of `rows`, or -1 past their end.
-__forceinline__ int loadSlot(const int *routing, const RaggedRows &rows,
-                             int row) {
-  return row < rows.count ? slotOfRow(routing, rows.getFirst() + row) : -1;
-}
-
-/// Apart from the load, so that nothing need wait for that.
-template <typename Spec>
-__forceinline__ int getToken(int slot) {
-  return slot < 0 ? slot : int(u32(slot) / Spec::kTopK);
-}
 
 /// source + token * stride, in a form that ptxas makes one instruction.
 __forceinline__ u64 locateToken(const char *source, u32 stride, u32 token) {
@@ -48,7 +34,7 @@ __forceinline__ u64 locateToken(const char *source, u32 stride, u32 token) {
 
 /// If `isWanted`, starts to copy a piece of a token's row, or to zero it if the
 /// token is not below `limit`. Only a piece that is copied needs an address.
-template <int Box, int Index, int SourceOffset = 0>
+template <int Box, int SourceOffset = 0>
 __forceinline__ void copyPiece(u32 destination, u64 source, u32 token,
                                u32 limit, bool isWanted = true) {
   asm volatile("{.reg .pred wanted, missing;"
@@ -56,8 +42,7 @@ __forceinline__ void copyPiece(u32 destination, u64 source, u32 token,
                " @wanted cp.async.cg.shared.global.L2::256B"
                " [%0+%5], [%1+%6], 16, missing;}" ::"r"(destination),
                "l"(source), "r"(token), "r"(limit), "r"(int(isWanted)),
-               "n"(Box * kBoxBytes + Index * kSwizzleRows * kBoxRowBytes),
-               "n"(SourceOffset)
+               "n"(Box * kBoxBytes), "n"(SourceOffset)
                : "memory");
 }
 
@@ -70,112 +55,124 @@ __forceinline__ void copyScale(u32 destination, u64 source, int token) {
       : "memory");
 }
 
-/// One lane's place in a share.
-struct Share {
-  int index;
+/// One warp's `Rows` rows of a box, and their slots.
+template <typename Spec, int Rows>
+class Share {
+  static_assert(Rows % kSwizzleRows == 0);
+  static constexpr int kLookUps = divideCeil(Rows, kWarpSize);
 
-  /// Each lane looks up the token of one row of the box.
-  __forceinline__ int getLookedUpRow() const {
-    return getLane() % kRowPieces * kSwizzleRows + getFirstRow();
-  }
-
-  /// Given those, the token of one of this lane's pieces.
-  static __forceinline__ int fetchToken(int lookedUp, int piece) {
-    return __shfl_sync(kAllLanes, lookedUp, piece, kRowPieces);
-  }
-
+public:
   /// Where this lane's pieces lie within their rows in global memory.
   static __forceinline__ int getRowOffset() {
     return getLane() % kRowPieces * kPieceBytes;
   }
 
-  /// Where its first piece lies within a box.
-  __forceinline__ u32 getBoxOffset() const {
-    return getFirstRow() * kBoxRowBytes +
-           (getRowOffset() ^ getFirstRow() * kPieceBytes);
+  /// The row whose slot this lane holds, of each 32. It is one that this lane's
+  /// neighbours copy.
+  static __forceinline__ int getOwnRow() {
+    return getLane() % kRowPieces * kQuadRows + getLane() / kRowPieces;
+  }
+
+  /// Starts to load the slots of `rows` from `first` on, and waits for nothing.
+  __forceinline__ void lookUp(const int *routing, const RaggedRows &rows,
+                              int first) {
+    unroll<kLookUps>([&]<int I>() {
+      const int row = first + I * kWarpSize + getOwnRow();
+      slots[I] =
+          row < rows.count ? slotOfRow(routing, rows.getFirst() + row) : -1;
+    });
+  }
+
+  /// Is -1 where the slot is, and past the last row.
+  __forceinline__ int getOwnToken(int lookUp = 0) const {
+    return getTokenOfSlot<Spec::kTopK>(slots[lookUp]);
+  }
+
+  /// Calls `body(destination, token)` for this lane's piece of each quad, if
+  /// the share begins at `address`.
+  template <typename Body>
+  __forceinline__ void forEachPiece(u32 address, Body body) const {
+    unroll<Rows / kQuadRows>([&]<int Quad>() {
+      const int row = Quad * kQuadRows % kSwizzleRows + getLane() / kRowPieces;
+      const u32 swizzled =
+          row * kBoxRowBytes + (getRowOffset() ^ row * kPieceBytes);
+      constexpr int kAbove = Quad * kQuadRows / kSwizzleRows * kSwizzleRows;
+      body(address + swizzled + kAbove * kBoxRowBytes,
+           __shfl_sync(kAllLanes, getOwnToken(Quad / kRowPieces),
+                       Quad % kRowPieces, kRowPieces));
+    });
   }
 
 private:
-  __forceinline__ int getFirstRow() const {
-    return index * (kSwizzleRows / kBoxShares) + getLane() / kRowPieces;
-  }
+  int slots[kLookUps];
 };
 
-/// One of two warps that gather a linear's input, and its scales. The rows stay
-/// the same throughout a tile.
-template <typename Spec, typename Shape>
+/// Gathers a share of a linear's input, and of its scales. The rows stay the
+/// same throughout a tile.
+template <typename Spec, typename Shape, int Rows>
 class LinearGatherer {
   using B = Block<Spec>;
+  using BoxShare = Share<Spec, Rows>;
   static constexpr int kRowBytes = Spec::kDepth * (Spec::kIsScaled ? 1 : 2);
-  /// Whether the registers hold the token of each piece.
-  static constexpr bool kHoldsAll = !Spec::kIsScaled && B::kRowBoxes <= 2;
 
 public:
   __forceinline__ LinearGatherer(const typename Shape::Params &params,
-                                 const Tile &tile, int firstShare)
-      : params(params), share{firstShare},
+                                 const Tile &tile, int firstRow)
+      : params(params), firstRow(firstRow),
         boxes(B::countChunks(tile.column) > 0 ? Shape::countRowBoxes(tile)
                                               : 0) {
-    int slots[B::kRowBoxes];
     unroll<B::kRowBoxes>([&]<int Box>() {
-      slots[Box] = loadSlot(params.gathered.routing, tile.rows, getRow(Box));
-    });
-    unroll<B::kRowBoxes>([&]<int Box>() {
-      lookedUp[Box] = getToken<Spec>(slots[Box]);
-      if constexpr (kHoldsAll)
-        unroll<kLanePieces>([&]<int I>() {
-          tokens[Box][I] = Share::fetchToken(lookedUp[Box], I);
-        });
+      shares[Box].lookUp(params.gathered.routing, tile.rows,
+                         Box * kBox + firstRow);
     });
   }
 
   __forceinline__ void copy(u32 stage, int step) const {
     const RoutedView &input = params.gathered;
-    const u32 destination = B::getStage(stage) + share.getBoxOffset();
-    const u32 offset = step * kBoxRowBytes + Share::getRowOffset();
+    const u32 offset = step * kBoxRowBytes + BoxShare::getRowOffset();
     // One comparison finds both dead rows and pieces past the depth.
     const u32 limit = offset < kRowBytes ? kTokenLimit : 0;
     unroll<B::kRowBoxes>([&]<int Box>() {
       if (Box >= boxes)
         return;
-      unroll<kLanePieces>([&]<int I>() {
-        const int token =
-            kHoldsAll ? tokens[Box][I] : Share::fetchToken(lookedUp[Box], I);
-        copyPiece<Box, I>(destination,
-                          locateToken(input.data + offset, input.stride, token),
-                          token, limit);
-      });
+      shares[Box].forEachPiece(B::getStage(stage) + firstRow * kBoxRowBytes,
+                               [&](u32 destination, int token) {
+                                 copyPiece<Box>(destination,
+                                                locateToken(input.data + offset,
+                                                            input.stride,
+                                                            token),
+                                                token, limit);
+                               });
       if constexpr (Spec::kIsScaled)
-        copyScale(B::getScales(stage) + getRow(Box) * sizeof(float),
-                  locateScaleOf(lookedUp[Box], step), lookedUp[Box]);
+        copyOwnScale(stage, step, Box);
     });
   }
 
 private:
-  __forceinline__ int getRow(int box) const {
-    return box * kBox + share.getLookedUpRow();
-  }
-
-  /// Scales that all tokens share have a row stride of zero.
-  __forceinline__ u64 locateScaleOf(int token, int step) const {
+  /// Scales that all tokens have in common have a row stride of zero.
+  __forceinline__ void copyOwnScale(u32 stage, int step, int box) const {
+    static_assert(Rows == kWarpSize);
     const ScaleView &scales = params.inputScales;
     const u32 block = getBlock<Spec::kA.depthBlock>(step * kBoxCodes);
-    return locateToken(scales.data + u64(block) * u32(scales.columnStride),
-                       scales.rowStride, token);
+    const int row = box * kBox + firstRow + BoxShare::getOwnRow();
+    const int token = shares[box].getOwnToken();
+    copyScale(B::getScales(stage) + row * sizeof(float),
+              locateToken(scales.data + u64(block) * u32(scales.columnStride),
+                          scales.rowStride, token),
+              token);
   }
 
   const typename Shape::Params &params;
-  const Share share;
-  const int boxes;
-  int lookedUp[B::kRowBoxes], tokens[B::kRowBoxes][kLanePieces];
+  const int firstRow, boxes;
+  BoxShare shares[B::kRowBoxes];
 };
 
-/// A warp that gathers an operand of a wgrad. Each step has the next 64 rows of
-/// the group, and all its boxes have the same ones.
-template <typename Spec>
+/// Gathers a share of a wgrad's operand. Each step has the next 64 rows of the
+/// group, and all its boxes have the same ones.
+template <typename Spec, int Rows>
 class WgradGatherer {
   using B = Block<Spec>;
-  static constexpr int kShares = B::kGatherWarps == 1 ? kBoxShares : 1;
+  using StepShare = Share<Spec, Rows>;
   static constexpr int kFirstBox = Spec::kGathersA ? 0 : B::kRowBoxes;
   static constexpr int kBoxes =
       Spec::kGathersA ? B::kRowBoxes : B::kColumnBoxes;
@@ -185,64 +182,53 @@ class WgradGatherer {
 
 public:
   __forceinline__ WgradGatherer(const WgradParams &params, const Tile &tile,
-                                int firstShare)
-      : view(params.gathered), rows(tile.rows), firstShare(firstShare) {
+                                int firstRow)
+      : view(params.gathered), rows(tile.rows), firstRow(firstRow) {
     const int first = Spec::kGathersA ? tile.row * Spec::kTileRows
                                       : B::getFirstColumn(tile.column);
     const int end =
         Spec::kGathersA
             ? Spec::kRows
             : min(first + B::countChunks(tile.column) * kBox, Spec::kColumns);
-    const int offset = first * kBytes<Spec::kType> + Share::getRowOffset();
+    const int offset = first * kBytes<Spec::kType> + StepShare::getRowOffset();
     source = view.data + offset;
     bytesLeft = end * kBytes<Spec::kType> - offset;
-    loadSlots(0);
+    share.lookUp(view.routing, rows, firstRow);
     unroll<kPrefetchSteps, 1>([&]<int Step>() { prefetchSlots(Step); });
   }
 
-  /// Steps must come in order.
+  /// Steps must come in order, since each looks up the rows of the next.
   __forceinline__ void copy(u32 stage, int step) {
-    int lookedUp[kShares];
-    unroll<kShares>([&]<int S>() { lookedUp[S] = getToken<Spec>(slots[S]); });
-    loadSlots(step + 1);
-    unroll<kShares>([&]<int S>() {
-      const u32 destination =
-          B::getStage(stage) + Share{firstShare + S}.getBoxOffset();
-      unroll<kLanePieces>([&]<int I>() {
-        const int token = Share::fetchToken(lookedUp[S], I);
-        const u64 from = locateToken(source, view.stride, token);
-        // What lies past the last feature spoils only sums that are not stored.
-        unroll<kBoxes>([&]<int Box>() {
-          copyPiece<kFirstBox + Box, I, Box * kBoxRowBytes>(
-              destination, from, token, kTokenLimit,
-              Box * kBoxRowBytes < bytesLeft);
-        });
-      });
-    });
+    share.forEachPiece(B::getStage(stage) + firstRow * kBoxRowBytes,
+                       [&](u32 destination, int token) {
+                         const u64 from =
+                             locateToken(source, view.stride, token);
+                         // Past the last feature, stale values spoil only
+                         // unstored sums.
+                         unroll<kBoxes>([&]<int Box>() {
+                           copyPiece<kFirstBox + Box, Box * kBoxRowBytes>(
+                               destination, from, token, kTokenLimit,
+                               Box * kBoxRowBytes < bytesLeft);
+                         });
+                       });
+    share.lookUp(view.routing, rows, (step + 1) * kBox + firstRow);
     prefetchSlots(step + kPrefetchSteps);
   }
 
 private:
-  __forceinline__ void loadSlots(int step) {
-    unroll<kShares>([&]<int S>() {
-      slots[S] = loadSlot(view.routing, rows,
-                          step * kBox + Share{firstShare + S}.getLookedUpRow());
-    });
-  }
-
   __forceinline__ void prefetchSlots(int step) const {
     const int row = step * kBox + getLane() * (kBox / kWarpSize);
-    if (firstShare == 0 && row < rows.count)
+    if (firstRow == 0 && row < rows.count)
       asm volatile("prefetch.global.L2 [%0];" ::"l"(
           &slotOfRow(view.routing, rows.getFirst() + row)));
   }
 
   const RoutedView &view;
   const RaggedRows rows;
-  const int firstShare;
+  const int firstRow;
   const char *source;
   int bytesLeft;
-  int slots[kShares];
+  StepShare share;
 };
 
 /// Run by each spare warp that gathers.
@@ -252,7 +238,7 @@ __forceinline__ void gatherTiles(const Params &params, int warp) {
   TileQueue<Spec> queue;
   typename B::StagePosition position;
   for (Tile tile = queue.pop(); tile.exists(); tile = queue.pop()) {
-    Gatherer gatherer(params, tile, B::kLoaderGathers + warp);
+    Gatherer gatherer(params, tile, B::kLoaderRows + warp * B::kSpareRows);
     const int steps = Shape::countSteps(tile);
 #pragma unroll 1
     for (int step = 0; step < steps + Shape::kStagedSteps; ++step) {

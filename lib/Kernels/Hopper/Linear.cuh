@@ -22,7 +22,8 @@ class Linear {
   using Shape = LinearShape<Spec>;
   using Params = typename Shape::Params;
   using Experts = ExpertTable<Spec::kTableSize>;
-  using Gatherer = LinearGatherer<Spec, Shape>;
+  template <int Rows>
+  using Gatherer = LinearGatherer<Spec, Shape, Rows>;
   static constexpr int kPlanes = Spec::kPlaneCount;
   static constexpr bool kAreSparesBusy = Spec::kIsScaled || Spec::kGathersA;
 
@@ -85,7 +86,9 @@ private:
               Shape::kMajorB == Major::MN ? weight.at(k, n) : weight.at(n, k)};
     }
 
-    __forceinline__ Gatherer makeGatherer() const { return {params, tile, 0}; }
+    __forceinline__ auto makeGatherer() const {
+      return Gatherer<B::kLoaderRows>(params, tile, 0);
+    }
 
     __forceinline__ Line<Spec::kA> getScalesOfA(int step) const {
       const int first = tile.rows.end - tile.rows.count;
@@ -110,7 +113,7 @@ private:
     // The gatherers bring the input's scales, in place of the first warp.
     if constexpr (Spec::kGathersA)
       if (!Spec::kIsScaled || warp == 0)
-        return gatherTiles<Spec, Shape, Gatherer>(params, warp);
+        return gatherTiles<Spec, Shape, Gatherer<B::kSpareRows>>(params, warp);
     if constexpr (Spec::kIsScaled)
       loadScales<Spec, Shape>(warp, [&](const Tile &tile) {
         return Source{params, experts, tile};

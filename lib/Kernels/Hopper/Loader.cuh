@@ -23,8 +23,7 @@ public:
   __forceinline__ Tile takeTile() { return queue.pop(); }
 
   /// `source.locateA(box, k)` and `locateB` give the boxes at depth k, and
-  /// `source.makeGatherer()` what copies the others, if that is this warp's
-  /// job.
+  /// `source.makeGatherer()` what copies this warp's share of gathered ones.
   template <typename Source>
   __forceinline__ void loadOperands(const Tile &tile, const Source &source) {
     // A loop for each case has nothing left to decide.
@@ -57,7 +56,7 @@ private:
     }
     __syncwarp();
     gather(position.index);
-    if constexpr (B::kLoaderGathers)
+    if constexpr (B::kGathers)
       B::stageFull(position.index).arriveAfterCopies();
     position.advance();
   }
@@ -95,7 +94,7 @@ private:
   /// Returns what this warp gathers at each step of a tile.
   template <typename Source>
   static __forceinline__ auto startGathering(const Source &source) {
-    if constexpr (B::kLoaderGathers)
+    if constexpr (B::kGathers)
       return [gatherer = source.makeGatherer()](u32 index, int step) mutable {
         gatherer.copy(index, step);
       };

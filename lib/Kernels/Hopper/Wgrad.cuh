@@ -105,7 +105,8 @@ class Wgrad {
   using B = Block<Spec>;
   using Shape = WgradShape<Spec>;
   using Epilogue = WgradEpilogue<Spec>;
-  using Gatherer = WgradGatherer<Spec>;
+  template <int Rows>
+  using Gatherer = WgradGatherer<Spec, Rows>;
 
 public:
   static __forceinline__ void
@@ -143,7 +144,9 @@ private:
       return {params.b, locate(getFeatureOfB() + box * kBox, k)};
     }
 
-    __forceinline__ Gatherer makeGatherer() const { return {params, tile, 0}; }
+    __forceinline__ auto makeGatherer() const {
+      return Gatherer<B::kLoaderRows>(params, tile, 0);
+    }
 
     __forceinline__ auto getScalesOfA(int step) const {
       return getScales<Spec::kA>(params.scalesOfA, step, getFeatureOfA(),
@@ -189,7 +192,7 @@ private:
     else if constexpr (Spec::kHasBias)
       BiasGradient<Spec>::run(params, warp);
     else if constexpr (B::kGatheringSpares > 0)
-      gatherTiles<Spec, Shape, Gatherer>(params, warp);
+      gatherTiles<Spec, Shape, Gatherer<B::kSpareRows>>(params, warp);
   }
 
   static __forceinline__ void loadTiles(const WgradParams &params) {

@@ -19,11 +19,16 @@ __forceinline__ Entry &rowOfSlot(Entry *routing, int slot) {
   return routing[2 * i64(slot) + 1];
 }
 
+/// Is -1 for the slot -1.
+template <int TopK>
+__forceinline__ int getTokenOfSlot(int slot) {
+  return slot < 0 ? -1 : int(u32(slot) / TopK);
+}
+
 /// The token that a row is gathered from, or -1 for a dead row.
 template <int TopK>
 __forceinline__ int findToken(const int *routing, int row) {
-  const int slot = slotOfRow(routing, row);
-  return slot < 0 ? -1 : int(u32(slot) / TopK);
+  return getTokenOfSlot<TopK>(slotOfRow(routing, row));
 }
 
 /// A slot's entry in a [tokens, TopK] matrix.
