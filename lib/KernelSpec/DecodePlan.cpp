@@ -4,8 +4,6 @@
 
 #include "Limits.h"
 
-#include "moefuse/Runtime/TilePlan.h"
-
 #include <algorithm>
 
 using namespace moefuse;
@@ -14,10 +12,6 @@ using namespace moefuse::limits;
 /// A warp searches the groups in two steps.
 static constexpr int64_t kMaxDecodeGroups = 32 * 32;
 static constexpr int64_t kTileRows = 32, kTileFeatures = 2 * kBoxExtent;
-static constexpr int64_t kRowBytes = kBoxExtent * 2;
-static constexpr int64_t kBarrierBytes = 512;
-/// Blocks of two launches share an SM, and each costs 1 KiB more than it asks.
-static constexpr int64_t kSharedMemory = (kHopperSharedMemory - 1024) / 2;
 
 bool moefuse::canDecode(const KernelSpec &spec) {
   if (spec.kind != KernelKind::Linear || spec.backend != GemmBackend::Hopper ||
@@ -45,14 +39,7 @@ DecodePlan::DecodePlan(const KernelSpec &spec) {
   columnTiles =
       divideCeil(spec.width, tileColumns * tiling.cluster) * tiling.cluster;
 
-  const int64_t scaleBytes =
-      spec.formats.empty() ? 0 : getByteWidth(DataType::F32);
-  const int64_t stageBytes =
-      (tiling.rows + tiling.columns) * (kRowBytes + scaleBytes);
-  const int64_t fixedBytes =
-      tiling.rows * (tiling.columns + 8) * getByteWidth(spec.type) +
-      kBarrierBytes;
-  stages = (kSharedMemory - fixedBytes) / stageBytes;
-  sharedBytes = stages * stageBytes + fixedBytes;
-  isSecond = spec.results.empty() && spec.gathered == Gathered::None;
+  // A layer's second linear starts once the groups are complete. Its first
+  // would find an earlier layer's groups, and fetch the wrong weights.
+  prefetches = spec.results.empty() && spec.gathered == Gathered::None;
 }

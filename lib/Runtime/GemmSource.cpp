@@ -69,9 +69,9 @@ static int64_t writePortableTiling(const KernelSpec &spec, SourceWriter &out) {
 static int64_t writeDecodeTiling(const KernelSpec &spec, SourceWriter &out) {
   const DecodePlan plan(spec);
   out.constant("kBoxes", plan.tiling.columns / kBoxExtent);
-  out.constant("kStages", plan.stages);
-  out.constant("kSharedBytes", plan.sharedBytes);
-  out.flag("kIsSecond", plan.isSecond);
+  out.constant("kStages", DecodePlan::kStages);
+  out.constant("kSharedBytes", DecodePlan::kSharedBytes);
+  out.flag("kPrefetches", plan.prefetches);
   out.constant("kTopK", spec.topK);
   return plan.planes;
 }

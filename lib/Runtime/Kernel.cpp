@@ -112,9 +112,8 @@ Status LoadedKernel::sizeDecode(const KernelSpec &spec, CUdevice device) {
   int multiprocessors = 0;
   MOEFUSE_TRY_DRIVER(cuDeviceGetAttribute, &multiprocessors,
                      CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
-  // The other half of each SM is for the next launch.
-  residentBlocks = divideCeil(multiprocessors, cluster) * cluster;
-  return reserveSharedMemory(plan.sharedBytes);
+  residentBlocks = multiprocessors / cluster * cluster;
+  return reserveSharedMemory(DecodePlan::kSharedBytes);
 }
 
 Status LoadedKernel::launch(Phase phase, int64_t blocks, void **params,

@@ -32,9 +32,9 @@ static void testChoice() {
       1, LINEAR "groups=8 depth=64 width=256 products=xw+kept inputs=each:bf16",
       "", nullptr};
   // Each kernel is loaded on first need. The decode kernel has no counter to
-  // reset, and leaves half of the shared memory to the next launch.
+  // reset, and takes just too much shared memory for two blocks on an SM.
   //      CHECK: load
-  // CHECK-NEXT: moefuse_decode<<<2, 192>>> 111616 bytes, 1 attributes
+  // CHECK-NEXT: moefuse_decode<<<2, 192>>> 116224 bytes, 1 attributes
   launch(kernel, 1);
   // CHECK-NEXT: moefuse_decode<<<132, 192>>> {{.*}}
   launch(kernel, 8 * 24);

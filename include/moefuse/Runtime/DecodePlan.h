@@ -3,7 +3,7 @@
 #ifndef MOEFUSE_RUNTIME_DECODEPLAN_H
 #define MOEFUSE_RUNTIME_DECODEPLAN_H
 
-#include "moefuse/Runtime/KernelSpec.h"
+#include "moefuse/Runtime/TilePlan.h"
 
 namespace moefuse {
 
@@ -11,14 +11,19 @@ namespace moefuse {
 struct DecodePlan {
   explicit DecodePlan(const KernelSpec &spec);
 
+  /// More loads in flight only lengthen the queues in memory.
+  static constexpr int64_t kStages = 5;
+  /// With the 1 KiB that a block costs besides, this is just over half an SM's.
+  /// Two blocks that shared an SM would finish long after the rest.
+  static constexpr int64_t kSharedBytes = kHopperSharedMemory / 2;
+
   /// A tile's rows, and the weight's features that it multiplies them by.
   Tiling tiling;
   /// As in TilePlan.
   int64_t planes, columnTiles;
-  int64_t stages, sharedBytes;
-  /// Whether it looks like a layer's second linear. That one starts once the
-  /// groups are complete, so it prefetches weights while the first finishes.
-  bool isSecond;
+  /// Whether blocks bring weights into L2 while the kernel before them
+  /// finishes.
+  bool prefetches;
 };
 
 /// Whether the decode kernel is expected to be the faster one on `rows` rows.

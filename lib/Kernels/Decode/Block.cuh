@@ -82,8 +82,7 @@ struct Block {
     /// Only with FP8.
     Scales scales[Spec::kStages];
   };
-  static_assert(sizeof(Memory) - !Spec::kIsScaled * sizeof(Memory::scales) <=
-                Spec::kSharedBytes);
+  static_assert(sizeof(Memory) <= Spec::kSharedBytes);
 
   static __forceinline__ Memory &getMemory() {
     return *reinterpret_cast<Memory *>(sharedMemory);

@@ -30,7 +30,7 @@ public:
     if (warp == kWeightWarp && electLane())
       unroll<B::kPlanes>([&]<int P>() { prefetch(params.weights[P]); });
     B::enter();
-    if (Spec::kIsSecond && warp == kWeightWarp)
+    if (Spec::kPrefetches && warp == kWeightWarp)
       prefetchWeights(params, experts);
     asm volatile("griddepcontrol.wait;" ::: "memory");
 

@@ -93,8 +93,11 @@ public:
 
   __forceinline__ void load(const Tile &tile) {
     int source = tile.firstRow + min(getLane(), tile.rows - 1);
-    if constexpr (Spec::kTopK > 0)
+    if constexpr (Spec::kGathersA) {
       source = findToken<Spec::kTopK>(params.routing, source);
+      hasToken = __ballot_sync(kAllLanes, source >= 0);
+      source = max(source, 0);
+    }
 #pragma unroll
     for (int band = 0; band < B::kRows / kBand; ++band)
       rows[band] =
@@ -136,7 +139,8 @@ private:
       portable::copyPiece<0>(
           B::locate(B::getMemory().stages[position.index].input[row]) +
               (getPiece() ^ row % 8) * kPieceBytes,
-          u64(rows[band] + offset), row < tile.rows, exists);
+          u64(rows[band] + offset), row < tile.rows,
+          exists && (hasToken >> row & 1));
     }
   }
 
@@ -163,23 +167,28 @@ private:
 
   __forceinline__ void copyScales(int step) const {
     auto copy = [](float &to, const float *line, const ScaleView &view,
-                   int block) {
-      portable::copyFloat(B::locate(&to),
-                          line +
-                              block * (u64(view.columnStride) / sizeof(float)));
+                   int block, bool exists) {
+      portable::copyFloat(
+          B::locate(&to),
+          line + block * (u64(view.columnStride) / sizeof(float)), exists);
     };
     auto &scales = B::getMemory().scales[position.index];
     if (getLane() < B::kRows)
       copy(scales.rows[getLane()], rowScales, params.inputScales,
-           getBlock<Spec::kA.depthBlock>(step * kBoxCodes));
+           getBlock<Spec::kA.depthBlock>(step * kBoxCodes),
+           hasToken >> getLane() & 1);
 #pragma unroll
     for (int i = 0; i < kLaneFeatures; ++i)
       copy(scales.features[i * kWarpSize + getLane()], featureScales[i],
-           getWeightScales(i), getBlock<Spec::kB.depthBlock>(step * kBoxCodes));
+           getWeightScales(i), getBlock<Spec::kB.depthBlock>(step * kBoxCodes),
+           true);
   }
 
   const typename B::Params &params;
   typename B::Position position;
+  /// A bit for each row. The groups may be another routing's, and so hold rows
+  /// that this one has no token for. Those are zero.
+  u32 hasToken = ~0u;
   /// What this lane copies at the tile's first step.
   const char *rows[B::kRows / kBand];
   const float *rowScales, *featureScales[kLaneFeatures];

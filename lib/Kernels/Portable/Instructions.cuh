@@ -30,10 +30,15 @@ __forceinline__ void copyPiece(u32 address, u64 from, bool isWanted,
                : "memory");
 }
 
-__forceinline__ void copyFloat(u32 address, const float *from) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(address),
-               "l"(from)
-               : "memory");
+/// Starts to copy a float, or else to zero it if not `exists`.
+__forceinline__ void copyFloat(u32 address, const float *from,
+                               bool exists = true) {
+  asm volatile(
+      "{\n.reg .pred missing;\n"
+      "setp.eq.b32 missing, %2, 0;\n"
+      "cp.async.ca.shared.global [%0], [%1], 4, missing;\n}" ::"r"(address),
+      "l"(from), "r"(int(exists))
+      : "memory");
 }
 
 /// Closes a batch of this thread's copies.
