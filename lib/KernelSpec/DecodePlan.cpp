@@ -24,7 +24,8 @@ bool moefuse::canDecode(const KernelSpec &spec) {
 }
 
 bool moefuse::isWorthDecoding(const KernelSpec &spec, int64_t rows) {
-  constexpr int64_t kMaxMeanRows = 24;
+  // Beyond this, too many groups need a second pass.
+  constexpr int64_t kMaxMeanRows = kTileRows / 2;
   return rows <= spec.groups * kMaxMeanRows;
 }
 

@@ -37,11 +37,11 @@ static void testChoice() {
   // CHECK-NEXT: moefuse_decode<<<2, 192>>> 116224 bytes, 1 attributes
   launch(kernel, 1);
   // CHECK-NEXT: moefuse_decode<<<132, 192>>> {{.*}}
-  launch(kernel, 8 * 24);
+  launch(kernel, 8 * 16);
   // CHECK-NEXT: load
   // CHECK-NEXT: moefuse_reset<<<1, 1>>> {{.*}}
   // CHECK-NEXT: moefuse_linear<<<{{.*}}
-  launch(kernel, 8 * 24 + 1);
+  launch(kernel, 8 * 16 + 1);
   // CHECK-NEXT: moefuse_decode<<<4, 192>>> {{.*}}
   launch(kernel, 2);
 
