@@ -119,6 +119,12 @@ def test_forced_tiling(case, tiling):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("sizes", [(16, 17, 32, 33), (48, 49, 64, 65), (80, 81, 112, 113)])
+def test_wgrads_last_step_has_any_number_of_slices(sizes):
+    check(Case(sizes=sizes), "cuda")
+
+
+@pytest.mark.gpu
 def test_a_real_width():
     case = Case("clamped_qgeglu_defaults", sizes=(131, 260), hidden=2880, intermediate=2880)
     check(case.but(interleave=1, **EVERYTHING), "cuda")

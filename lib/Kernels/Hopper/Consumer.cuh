@@ -98,7 +98,9 @@ private:
       // This adds zero, but keeps a single step a loop. In straight code,
       // ptxas 13.0 takes the two passes' equal-looking FMAs for one.
       const int steps = Shape::countSteps(tile) + (tile.rows.end < 0);
-      ScaledMainloop<Spec, Columns>(sums, position, firstRowBox).run(steps);
+      ScaledMainloop<Spec, Shape, Columns>(sums, position, firstRowBox,
+                                           tile.rows.count)
+          .run(steps);
     } else {
       multiplyPlain<Rows, Columns>(tile, sums);
     }
@@ -109,8 +111,8 @@ private:
   __forceinline__ void multiplyPlain(const Tile &tile, TileSums<Spec> &sums) {
     constexpr bool kOverlaps = kDefers && Rows == kRowBoxes;
     const int steps = Shape::countSteps(tile);
-    Mainloop<Spec, Shape::kMajorA, Shape::kMajorB, Rows, Columns> loop(
-        sums, position, firstRowBox);
+    Mainloop<Spec, Shape, Rows, Columns> loop(sums, position, firstRowBox,
+                                              tile.rows.count);
     if constexpr (kOverlaps)
       unroll<Epilogue::kSlices>([&]<int S>() {
         if (S > 0 && S < steps)

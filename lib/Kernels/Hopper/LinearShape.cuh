@@ -21,6 +21,7 @@ struct LinearShape {
   static constexpr Major kMajorB =
       Spec::kTransposed && !Spec::kIsScaled ? Major::MN : Major::K;
   static constexpr int kSteps = divideCeil(Spec::kDepth, B::kStageDepth);
+  static constexpr bool kHasRaggedDepth = false;
   static constexpr int kChunks = B::kChunks;
 
   /// The region's other matrices are *staged*: they follow a tile's operands

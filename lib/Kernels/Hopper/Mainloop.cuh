@@ -15,15 +15,17 @@ using TileSums =
 
 /// Multiplies the first `Rows` by `Columns` boxes of a warpgroup's
 /// share of one tile, so that an edge tile pays only for the boxes it has.
-template <typename Spec, Major MajorA, Major MajorB, int Rows, int Columns>
+template <typename Spec, typename Shape, int Rows, int Columns>
 class Mainloop {
   using B = Block<Spec>;
 
 public:
   /// Starts on the first stage.
   __forceinline__ Mainloop(TileSums<Spec> &sums,
-                           typename B::StagePosition &position, int firstRowBox)
-      : sums(sums), position(position), firstRowBox(firstRowBox) {
+                           typename B::StagePosition &position, int firstRowBox,
+                           int groupRows)
+      : sums(sums), position(position), firstRowBox(firstRowBox),
+        rowsLeft(groupRows) {
     start(false);
   }
 
@@ -47,24 +49,41 @@ private:
   __forceinline__ void start(bool accumulate) {
     current = position.index;
     const u32 stage = B::getStage(current);
-    const auto a = Operand<MajorA>::at(stage + firstRowBox * kBoxBytes);
-    const auto b = Operand<MajorB>::at(stage + B::kRowBoxes * kBoxBytes);
-    B::awaitOperands(position);
-    beginMMABatch();
-#pragma unroll
-    for (int slice = 0; slice < kBoxSlices; ++slice)
+    const auto a = Operand<Shape::kMajorA>::at(stage + firstRowBox * kBoxBytes);
+    const auto b =
+        Operand<Shape::kMajorB>::at(stage + B::kRowBoxes * kBoxBytes);
+    auto startSlice = [&](int slice) {
 #pragma unroll
       for (int row = 0; row < Rows; ++row)
-        startMMA<Spec::kType, MajorA, MajorB, Columns>(
+        startMMA<Spec::kType, Shape::kMajorA, Shape::kMajorB, Columns>(
             sums[row], a.describe(row, slice), b.describe(0, slice),
             accumulate || slice > 0);
-    commitMMABatch();
+    };
+    B::awaitOperands(position);
+    if (Shape::kHasRaggedDepth && rowsLeft <= kBox - kMMADepth) {
+      // Slices past the group's end hold only zeros. ptxas allows no branch
+      // within a batch, so each of the others is a batch of its own.
+      int slice = 0;
+#pragma unroll 1
+      do {
+        beginMMABatch();
+        startSlice(slice);
+        commitMMABatch();
+      } while (++slice * kMMADepth < rowsLeft);
+    } else {
+      beginMMABatch();
+      unroll<kBoxSlices>([&]<int Slice>() { startSlice(Slice); });
+      commitMMABatch();
+    }
+    rowsLeft -= kBox;
     position.advance();
   }
 
   TileSums<Spec> &sums;
   typename B::StagePosition &position;
   const int firstRowBox;
+  /// The rows yet to be summed, if those are the contracted axis.
+  int rowsLeft;
   u32 current;
 };
 

@@ -43,7 +43,7 @@ private:
 };
 
 /// Multiplies a warpgroup's box of rows by the first `Columns` boxes of B.
-template <typename Spec, int Columns>
+template <typename Spec, typename Shape, int Columns>
 class ScaledMainloop {
   using B = Block<Spec>;
   static constexpr int kPassBoxes = 2, kPasses = Columns / kPassBoxes;
@@ -61,8 +61,9 @@ public:
   /// The sums start at zero.
   __forceinline__ ScaledMainloop(TileSums<Spec> &sums,
                                  typename B::StagePosition &position,
-                                 int rowBox)
-      : sums(sums[0]), position(position), rowBox(rowBox) {}
+                                 int rowBox, int groupRows)
+      : sums(sums[0]), position(position), rowBox(rowBox), rowsLeft(groupRows) {
+  }
 
   __forceinline__ void run(int steps) {
     open();
@@ -78,6 +79,7 @@ public:
           promoteByRow<Pass>(stage, left == 0);
         unroll<kPassBoxes>([&]<int I>() { pin(sums[Pass * kPassBoxes + I]); });
       });
+      rowsLeft -= kBoxCodes;
       if constexpr (kHasFinalScales)
         if (left == 0)
           applyFinalScales(stage);
@@ -108,8 +110,17 @@ private:
   }
 
   __forceinline__ void start(int pass) {
+    // A group's last panel is padded with zeros.
+    if (Shape::kHasRaggedDepth && rowsLeft <= kBoxCodes / 2)
+      startSlices<kBoxSlices / 2>(pass);
+    else
+      startSlices<kBoxSlices>(pass);
+  }
+
+  template <int Slices>
+  __forceinline__ void startSlices(int pass) {
     beginMMABatch();
-    unroll<kBoxSlices>([&]<int Slice>() {
+    unroll<Slices>([&]<int Slice>() {
       startFP8MMA<Spec::kA.element, Spec::kB.element, (Slice > 0)>(
           partial, a.describe(0, Slice), b.describe(pass * kPassBoxes, Slice));
     });
@@ -214,6 +225,8 @@ private:
   BoxSums (&sums)[B::kColumnBoxes];
   typename B::StagePosition &position;
   const int rowBox;
+  /// The rows yet to be summed, if those are the contracted axis.
+  int rowsLeft;
 
   // Of the stage that is open.
   Operand<Major::K> a, b;
