@@ -29,20 +29,21 @@ struct Tile {
   int row, column;
   /// Whether a cluster's two tiles have B in common. Otherwise they have A.
   bool sharesB;
+  /// Whether the upper one's second half of rows is the lower one's first.
+  bool overlaps = false;
+  /// The columns that one warpgroup takes. This is not encoded.
+  enum Part { Whole, Left, Right } part = Whole;
 
   static __forceinline__ Tile none() { return {{0, -1}}; }
   __forceinline__ bool exists() const { return rows.count >= 0; }
 
   __forceinline__ uint4 encode() const {
-    return make_uint4(rows.end, rows.count, group * 2 + sharesB,
+    return make_uint4(rows.end, rows.count, group * 4 + overlaps * 2 + sharesB,
                       row << 16 | column);
   }
   static __forceinline__ Tile decode(uint4 bits) {
-    return {{int(bits.x), int(bits.y)},
-            int(bits.z / 2),
-            int(bits.w >> 16),
-            int(bits.w & 0xFFFF),
-            bits.z % 2 == 1};
+    return {{int(bits.x), int(bits.y)}, int(bits.z / 4),   int(bits.w >> 16),
+            int(bits.w & 0xFFFF),       (bits.z & 1) != 0, (bits.z & 2) != 0};
   }
 };
 

@@ -22,8 +22,20 @@
 
 namespace moefuse::device {
 
+/// How a group's rows are cut into tiles.
+enum class Cut {
+  /// All tiles but the last are full.
+  Plain,
+  /// Tiles are as even as multiples of a quantum allow. They then keep pace
+  /// with each other, and share B while it is in L2.
+  Even,
+  /// Where the last tile would be at most half full, the first two overlap by
+  /// half a tile instead. Each takes half the columns of those rows.
+  Overlapping
+};
+
 /// The order within one group's result.
-template <typename Spec>
+template <typename Spec, Cut How = Cut::Plain>
 struct MatrixOrder {
   static constexpr int kMaxBandHeight = 24;
   static constexpr u32 kStrips = divideCeil(Spec::kColumnTiles, Spec::kCluster);
@@ -49,7 +61,8 @@ struct MatrixOrder {
     // A tile that is at most half full would hold a full partner back. Only in
     // a short group, which is bound by reading B, is that the lesser cost.
     const u32 fullTiles = (rows + Spec::kTileRows / 2 - 1) / Spec::kTileRows;
-    const int pairedTiles = rowTiles > 2 ? fullTiles : rowTiles;
+    const int pairedTiles =
+        rowTiles > 2 && How != Cut::Overlapping ? fullTiles : rowTiles;
     tile.sharesB = Spec::kCluster > 1 && (row | 1) < pairedTiles;
     // A gathered operand cannot be shared, so pairs take the other if they can.
     if constexpr (Spec::kGathersB)
@@ -62,12 +75,9 @@ struct MatrixOrder {
 
 /// For results with the groups' ragged rows. Used by a whole warp, which looks
 /// at 32 groups at a time.
-///
-/// With a `Quantum`, a group's tiles are as even as multiples of that many rows
-/// allow. They then keep pace with each other, and share B while it is in L2.
-template <typename Spec, int Quantum = 0>
+template <typename Spec, Cut How = Cut::Plain, int Quantum = 0>
 class RaggedOrder {
-  using Within = MatrixOrder<Spec>;
+  using Within = MatrixOrder<Spec, How>;
 
 public:
   explicit __forceinline__ RaggedOrder(const Span *spans) : spans(spans) {}
@@ -94,7 +104,13 @@ public:
     const bool isWork = Within::place(number, length, rank, tile);
     tile.group = firstGroup + owner;
     tile.rows = {start + length, length - tile.row * Spec::kTileRows};
-    if constexpr (Quantum > 0) {
+    if constexpr (How == Cut::Overlapping) {
+      constexpr int kHalf = Spec::kTileRows / 2;
+      const int halves = divideCeil(length, kHalf);
+      const bool hasOverlap = halves % 2 == 1 && halves > 1;
+      tile.overlaps = hasOverlap && tile.row < 2;
+      tile.rows.count += hasOverlap && tile.row > 0 ? kHalf : 0;
+    } else if constexpr (How == Cut::Even) {
       const u32 tiles = divideCeil(length, Spec::kTileRows);
       const u32 units = divideCeil(length, Quantum);
       auto getFirstRow = [&](u32 row) -> int {

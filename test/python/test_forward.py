@@ -130,6 +130,17 @@ def test_forced_tiling(case, tiling):
     assert sum(f"tiling={tiling}" in kernel.spec for kernel in report.kernels) == 2
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("size", [64, 129, 192, 257, 320, 448])
+def test_a_rows_result_does_not_depend_on_its_tile(size):
+    # Tiles overlap where a group has 3, 5 or 7 boxes of 64 rows. Both linears end in a narrow tile.
+    case = Case("srelu", sizes=(512, 0, 0, 0), hidden=440, intermediate=696)
+    arguments = case.make("cuda")
+    whole = case.check("cuda", arguments).result
+    arguments["group_sizes"][0] = size
+    assert torch.equal(case.check("cuda", arguments).result[:size], whole[:size])
+
+
 @pytest.mark.parametrize("name", ["swiglu", "situglu", "tanh_srelu"])
 def test_precise_math(device, name):
     with moefuse.options(precise_math=True):

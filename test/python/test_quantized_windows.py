@@ -42,6 +42,12 @@ def test_window(device, name):
     WINDOWS[name].check(device)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["block", "tensor"])
+def test_wgrads_last_panel_is_about_half_full(name):
+    WINDOWS[name].but(sizes=(64, 65, 192, 193)).check("cuda")
+
+
 def test_the_check_tells_recipes_apart():
     arguments, dy = BLOCK.make("cpu")
     want, sizes = BLOCK.expect(arguments, dy), BLOCK.case.sizes

@@ -37,13 +37,13 @@ public:
     if (group == 1)
       skipOthersTile();
     while (true) {
-      const Tile tile = queue.pop();
+      const Tile tile = takeTile();
       const int chunks = B::countChunks(tile.column);
       const int rowBoxes = chunks > 0 && Shape::countSteps(tile) > 0
                                ? Shape::countRowBoxes(tile) - firstRowBox
                                : 0;
       if constexpr (kDefers) {
-        if (rowBoxes >= kRowBoxes) {
+        if (rowBoxes >= kRowBoxes && tile.part == Tile::Whole) {
           multiplyRows<kRowBoxes>(tile);
           continue;
         }
@@ -52,7 +52,10 @@ public:
       if (!tile.exists())
         break;
       awaitTurn();
-      multiplyAtMost<kRowBoxes - kDefers>(tile, rowBoxes);
+      if (tile.part == Tile::Whole)
+        multiplyAtMost<kRowBoxes - kDefers>(tile, rowBoxes);
+      else if constexpr (Shape::kMayOverlap)
+        multiply<1, B::kColumnBoxes / 2, /*RunsSlices=*/false>(tile);
       if constexpr (!kDefers)
         epilogue.run(position);
       skipOthersTile();
@@ -64,6 +67,15 @@ public:
   }
 
 private:
+  /// The rows that overlap are the upper block's second warpgroup's, and the
+  /// lower block's first's.
+  __forceinline__ Tile takeTile() {
+    Tile tile = queue.pop();
+    if (Shape::kMayOverlap && tile.overlaps && group != B::getRank())
+      tile.part = B::getRank() == 0 ? Tile::Left : Tile::Right;
+    return tile;
+  }
+
   // These two pick the smallest mainloop that covers the warpgroup's share.
 
   template <int Rows>
@@ -90,7 +102,8 @@ private:
     multiply<Rows, B::kColumnBoxes>(tile);
   }
 
-  template <int Rows, int Columns>
+  template <int Rows, int Columns,
+            bool RunsSlices = kDefers && Rows == kRowBoxes>
   __forceinline__ void multiply(const Tile &tile) {
     TileSums<Spec> sums = {};
     if constexpr (Spec::kIsScaled) {
@@ -102,18 +115,17 @@ private:
                                            tile.rows.count)
           .run(steps);
     } else {
-      multiplyPlain<Rows, Columns>(tile, sums);
+      multiplyPlain<Rows, Columns, RunsSlices>(tile, sums);
     }
     epilogue.template capture<Rows, Columns>(sums);
   }
 
-  template <int Rows, int Columns>
+  template <int Rows, int Columns, bool RunsSlices>
   __forceinline__ void multiplyPlain(const Tile &tile, TileSums<Spec> &sums) {
-    constexpr bool kOverlaps = kDefers && Rows == kRowBoxes;
     const int steps = Shape::countSteps(tile);
     Mainloop<Spec, Shape, Rows, Columns> loop(sums, position, firstRowBox,
-                                              tile.rows.count);
-    if constexpr (kOverlaps)
+                                              tile);
+    if constexpr (RunsSlices)
       unroll<Epilogue::kSlices>([&]<int S>() {
         if (S > 0 && S < steps)
           loop.step();
@@ -121,7 +133,7 @@ private:
       });
     epilogue.prepare(tile);
 #pragma unroll 1
-    for (int step = kOverlaps ? Epilogue::kSlices : 1; step < steps; ++step)
+    for (int step = RunsSlices ? Epilogue::kSlices : 1; step < steps; ++step)
       loop.step();
     passTurn();
     loop.finish();

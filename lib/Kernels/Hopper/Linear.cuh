@@ -24,6 +24,8 @@ class Linear {
   using Experts = ExpertTable<Spec::kTableSize>;
   template <int Rows>
   using Gatherer = LinearGatherer<Spec, Shape, Rows>;
+  using Order =
+      RaggedOrder<Spec, Shape::kMayOverlap ? Cut::Overlapping : Cut::Plain>;
   static constexpr int kPlanes = Spec::kPlaneCount;
   static constexpr bool kAreSparesBusy = Spec::kIsScaled || Spec::kGathersA;
 
@@ -51,7 +53,7 @@ public:
       else if (warp >= kFirstSpareWarp)
         runSpareWarp(params, experts, warp - kFirstSpareWarp);
       else if (B::getRank() == 0)
-        TileQueue<Spec>().deal(RaggedOrder<Spec>(params.spans),
+        TileQueue<Spec>().deal(Order(params.spans),
                                reinterpret_cast<u32 *>(params.scratch));
     }
     B::leave();

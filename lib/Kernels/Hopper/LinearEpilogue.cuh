@@ -173,7 +173,7 @@ private:
 
   __forceinline__ bool isLive(int box, int chunk) const {
     return firstRow + box * kBox < tile.rows.count &&
-           chunk < B::countChunks(tile.column);
+           chunk < Shape::countChunks(tile);
   }
 
   /// All of a chunk's boxes of rows come in one stage.
@@ -305,7 +305,7 @@ private:
     }
     // The width is a multiple of 8, so all lanes agree.
     const bool isInside =
-        chunk < B::countChunks(tile.column) &&
+        chunk < Shape::countChunks(tile) &&
         (Spec::kWidth == B::getFirstColumn(Spec::kColumnTiles) ||
          Shape::getGridColumn(tile, chunk) + word / 2 * 8 < Spec::kWidth);
     unroll<kSlots, kInputs>([&]<int S>() {

@@ -22,7 +22,7 @@ struct LinearShape {
       Spec::kTransposed && !Spec::kIsScaled ? Major::MN : Major::K;
   static constexpr int kSteps = divideCeil(Spec::kDepth, B::kStageDepth);
   static constexpr bool kHasRaggedDepth = false;
-  static constexpr int kChunks = B::kChunks;
+  static constexpr int kChunks = B::kChunks, kHalfChunks = kChunks / 2;
 
   /// The region's other matrices are *staged*: they follow a tile's operands
   /// through the ring, one stage for each chunk.
@@ -45,14 +45,39 @@ struct LinearShape {
       (Spec::kResults == 1 && kStaged == 0 && kSteps >= 4 &&
        !Spec::Math::kIsPrecise && !Spec::kSlots[kSlots - 1].isQuantized());
 
+  static constexpr bool hasRowSums() {
+    bool any = false;
+    unroll<kSlots, Spec::kInputs>([&]<int S>() {
+      constexpr bool kIsSum = Spec::kSlots[S].role == Role::Row;
+      any |= kIsSum;
+    });
+    return any;
+  }
+
+  /// Whether two blocks may each take half the columns of a box of rows. No sum
+  /// or quantized block may span the halves; a block is kChunkStep chunks wide.
+  /// FP8 operands gain nothing by it.
+  static constexpr bool kMayOverlap =
+      !Spec::kIsScaled && Spec::kCluster == 2 && !Spec::kPingPong &&
+      B::kRowBoxes == 2 && B::kColumnBoxes == 4 &&
+      kHalfChunks % Spec::kChunkStep == 0 && kStaged == 0 && !hasRowSums();
+
   static __forceinline__ int countSteps(const Tile &) { return kSteps; }
 
   static __forceinline__ int countRowBoxes(const Tile &tile) {
     return min(divideCeil(tile.rows.count, kBox), B::kRowBoxes);
   }
 
+  static __forceinline__ int countChunks(const Tile &tile) {
+    const int all = B::countChunks(tile.column);
+    if (tile.part == Tile::Whole)
+      return all;
+    return tile.part == Tile::Left ? kHalfChunks : all - kHalfChunks;
+  }
+
   static __forceinline__ int getGridColumn(const Tile &tile, int chunk) {
-    return B::getFirstColumn(tile.column) + chunk * kBox;
+    const int first = tile.part == Tile::Right ? kHalfChunks : 0;
+    return B::getFirstColumn(tile.column) + (first + chunk) * kBox;
   }
 
   /// The first column in memory of slot S's box of a chunk.

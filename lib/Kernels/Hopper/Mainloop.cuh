@@ -23,9 +23,10 @@ public:
   /// Starts on the first stage.
   __forceinline__ Mainloop(TileSums<Spec> &sums,
                            typename B::StagePosition &position, int firstRowBox,
-                           int groupRows)
+                           const Tile &tile)
       : sums(sums), position(position), firstRowBox(firstRowBox),
-        rowsLeft(groupRows) {
+        firstColumnBox(tile.part == Tile::Right ? B::kColumnBoxes / 2 : 0),
+        rowsLeft(tile.rows.count) {
     start(false);
   }
 
@@ -50,8 +51,8 @@ private:
     current = position.index;
     const u32 stage = B::getStage(current);
     const auto a = Operand<Shape::kMajorA>::at(stage + firstRowBox * kBoxBytes);
-    const auto b =
-        Operand<Shape::kMajorB>::at(stage + B::kRowBoxes * kBoxBytes);
+    const auto b = Operand<Shape::kMajorB>::at(
+        stage + (B::kRowBoxes + firstColumnBox) * kBoxBytes);
     auto startSlice = [&](int slice) {
 #pragma unroll
       for (int row = 0; row < Rows; ++row)
@@ -81,7 +82,7 @@ private:
 
   TileSums<Spec> &sums;
   typename B::StagePosition &position;
-  const int firstRowBox;
+  const int firstRowBox, firstColumnBox;
   /// The rows yet to be summed, if those are the contracted axis.
   int rowsLeft;
   u32 current;

@@ -16,7 +16,7 @@ struct WgradShape {
   static_assert(!Spec::kPingPong, "ping-pong needs tiles of equal depth");
 
   static constexpr Major kMajorA = Major::MN, kMajorB = Major::MN;
-  static constexpr bool kHasRaggedDepth = true;
+  static constexpr bool kHasRaggedDepth = true, kMayOverlap = false;
   static constexpr int kStagedSteps = 0;
   static constexpr bool kCanDefer = Spec::kResultType != F32;
 

@@ -23,8 +23,9 @@ public:
     awaitPredecessor();
     Linear linear(params, experts);
     // A token-major input's tiles are its panels.
-    constexpr int kQuantum = Spec::kIsTokenMajor ? 0 : kStripPitch;
-    runTiles<Spec>(linear, RaggedOrder<Spec, kQuantum>(params.region.spans),
+    constexpr Cut kCut = Spec::kIsTokenMajor ? Cut::Plain : Cut::Even;
+    runTiles<Spec>(linear,
+                   RaggedOrder<Spec, kCut, kStripPitch>(params.region.spans),
                    params.scratch);
     linear.clearDeadRows();
   }
