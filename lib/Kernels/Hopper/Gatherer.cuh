@@ -176,9 +176,6 @@ class WgradGatherer {
   static constexpr int kFirstBox = Spec::kGathersA ? 0 : B::kRowBoxes;
   static constexpr int kBoxes =
       Spec::kGathersA ? B::kRowBoxes : B::kColumnBoxes;
-  /// Slots are loaded a step ahead. Device memory takes longer than that, so
-  /// they are brought into L2 this many steps ahead.
-  static constexpr int kPrefetchSteps = 4;
 
 public:
   __forceinline__ WgradGatherer(const WgradParams &params, const Tile &tile,
@@ -194,7 +191,6 @@ public:
     source = view.data + offset;
     bytesLeft = end * kBytes<Spec::kType> - offset;
     share.lookUp(view.routing, rows, firstRow);
-    unroll<kPrefetchSteps, 1>([&]<int Step>() { prefetchSlots(Step); });
   }
 
   /// Steps must come in order, since each looks up the rows of the next.
@@ -212,17 +208,9 @@ public:
                          });
                        });
     share.lookUp(view.routing, rows, (step + 1) * kBox + firstRow);
-    prefetchSlots(step + kPrefetchSteps);
   }
 
 private:
-  __forceinline__ void prefetchSlots(int step) const {
-    const int row = step * kBox + getLane() * (kBox / kWarpSize);
-    if (firstRow == 0 && row < rows.count)
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(
-          &slotOfRow(view.routing, rows.getFirst() + row)));
-  }
-
   const RoutedView &view;
   const RaggedRows rows;
   const int firstRow;
