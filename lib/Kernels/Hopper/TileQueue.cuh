@@ -19,7 +19,10 @@ public:
     bits = {makeUniform(bits.x), makeUniform(bits.y), makeUniform(bits.z),
             makeUniform(bits.w)};
     __syncwarp();
-    if (getLane() == 0) {
+    // This is lane 0, but not until the load has returned. The arrival would
+    // not otherwise wait for it, and st.async could refill the slot while the
+    // load is held up behind copies. A proxy fence would wait for those too.
+    if (getLane() == bits.z >> 31) {
       if constexpr (Spec::kCluster > 1)
         B::slotEmpty(position.index).arriveAt(0);
       else
