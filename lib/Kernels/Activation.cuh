@@ -26,6 +26,14 @@ __forceinline__ float sumAcrossThreads(float value) {
   return sum;
 }
 
+template <typename Spec>
+constexpr bool hasRowSums() {
+  bool found = false;
+  unroll<Spec::kInputs + Spec::kResults, Spec::kInputs>(
+      [&]<int S>() { found |= Spec::kSlots[S].role == Role::Row; });
+  return found;
+}
+
 /// Runs one row on a team of Spec::kRowThreads threads. Rows from `liveRows` on
 /// become zero, and those from `rows` on are left alone. The whole block takes
 /// part.
@@ -39,8 +47,15 @@ __forceinline__ void runRow(const ActivationParams<Slots> &params, int row,
     if (row < liveRows) {
       // Removed by the compiler unless an input varies by group.
       const int group = getGroup();
-      for (int column = member * N; column < Spec::kWidth;
-           column += kTeam * N) {
+      // A thread adds up the same columns at any alignment, so that the bits of
+      // a sum do not depend on an address.
+      constexpr int kRun = hasRowSums<Spec>() ? Spec::kRun : N;
+      auto getNext = [](int column) {
+        const bool endsRun = kRun == N || (column + N) % kRun == 0;
+        return column + N + (endsRun ? (kTeam - 1) * kRun : 0);
+      };
+      for (int column = member * kRun; column < Spec::kWidth;
+           column = getNext(column)) {
         Points<Spec, N> points;
         points.evaluate(params, row, group, column);
         points.write(params, row, column);
