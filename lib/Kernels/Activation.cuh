@@ -26,14 +26,6 @@ __forceinline__ float sumAcrossThreads(float value) {
   return sum;
 }
 
-template <typename Spec>
-constexpr bool hasRowSums() {
-  bool found = false;
-  unroll<Spec::kInputs + Spec::kResults, Spec::kInputs>(
-      [&]<int S>() { found |= Spec::kSlots[S].role == Role::Row; });
-  return found;
-}
-
 /// Runs one row on a team of Spec::kRowThreads threads. Rows from `liveRows` on
 /// become zero, and those from `rows` on are left alone. The whole block takes
 /// part.
@@ -49,7 +41,7 @@ __forceinline__ void runRow(const ActivationParams<Slots> &params, int row,
       const int group = getGroup();
       // A thread adds up the same columns at any alignment, so that the bits of
       // a sum do not depend on an address.
-      constexpr int kRun = hasRowSums<Spec>() ? Spec::kRun : N;
+      constexpr int kRun = countRowSums<Spec>() > 0 ? Spec::kRun : N;
       auto getNext = [](int column) {
         const bool endsRun = kRun == N || (column + N) % kRun == 0;
         return column + N + (endsRun ? (kTeam - 1) * kRun : 0);

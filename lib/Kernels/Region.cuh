@@ -37,6 +37,17 @@ struct Slot {
   constexpr bool isPlainMatrix() const { return isMatrix() && !isQuantized(); }
 };
 
+/// The results that are sums over a row, among the slots before `End`.
+template <typename Spec, int End = Spec::kInputs + Spec::kResults>
+constexpr int countRowSums() {
+  int count = 0;
+  unroll<End, Spec::kInputs>([&]<int S>() {
+    constexpr bool kIsSum = Spec::kSlots[S].role == Role::Row;
+    count += kIsSum;
+  });
+  return count;
+}
+
 /// A GEMM supplies the region's first one or two inputs. Each is a *plane*.
 struct Plane {
   bool hasBias, hasBiasScale;

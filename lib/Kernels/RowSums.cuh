@@ -17,13 +17,9 @@ namespace moefuse::device {
 template <typename Spec, int S>
 __forceinline__ float *getRowShares(char *const &scratch, const int &rows,
                                     int share) {
-  int index = 0;
-  unroll<S, Spec::kInputs>([&]<int Earlier>() {
-    constexpr bool kIsSum = Spec::kSlots[Earlier].role == Role::Row;
-    index += kIsSum;
-  });
+  constexpr int kIndex = countRowSums<Spec, S>();
   return reinterpret_cast<float *>(scratch + kPartialsOffset) +
-         i64(index * Spec::kRowShares + share) * rows;
+         i64(kIndex * Spec::kRowShares + share) * rows;
 }
 
 /// Runs with a thread for each row. `getView(slot)` says where the sums go.

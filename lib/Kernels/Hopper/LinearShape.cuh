@@ -45,22 +45,14 @@ struct LinearShape {
       (Spec::kResults == 1 && kStaged == 0 && kSteps >= 4 &&
        !Spec::Math::kIsPrecise && !Spec::kSlots[kSlots - 1].isQuantized());
 
-  static constexpr bool hasRowSums() {
-    bool any = false;
-    unroll<kSlots, Spec::kInputs>([&]<int S>() {
-      constexpr bool kIsSum = Spec::kSlots[S].role == Role::Row;
-      any |= kIsSum;
-    });
-    return any;
-  }
-
   /// Whether two blocks may each take half the columns of a box of rows. No sum
   /// or quantized block may span the halves; a block is kChunkStep chunks wide.
   /// FP8 operands gain nothing by it.
-  static constexpr bool kMayOverlap =
-      !Spec::kIsScaled && Spec::kCluster == 2 && !Spec::kPingPong &&
-      B::kRowBoxes == 2 && B::kColumnBoxes == 4 &&
-      kHalfChunks % Spec::kChunkStep == 0 && kStaged == 0 && !hasRowSums();
+  static constexpr bool kMayOverlap = !Spec::kIsScaled && Spec::kCluster == 2 &&
+                                      !Spec::kPingPong && B::kRowBoxes == 2 &&
+                                      B::kColumnBoxes == 4 &&
+                                      kHalfChunks % Spec::kChunkStep == 0 &&
+                                      kStaged == 0 && countRowSums<Spec>() == 0;
 
   static __forceinline__ int countSteps(const Tile &) { return kSteps; }
 
