@@ -11,12 +11,7 @@ Status rt::launchDecode(const Launch &launch, LinearOperands &operands) {
   params.routing = operands.routing;
   params.input = operands.input.getView();
   params.inputScales = operands.inputScales;
-  for (int i = 0; i < operands.planeCount; ++i) {
-    MOEFUSE_TRY(operands.encodeWeightMap(i, params.weights[i]));
-    params.weightScales[i] = operands.weightScales[i];
-    params.bias[i] = operands.bias[i].getView();
-    params.biasScale[i] = operands.biasScale[i].getView();
-  }
+  MOEFUSE_TRY(operands.describePlanes(params));
   for (int i = 0; i < operands.slotCount; ++i) {
     const Slot &slot = operands.slots[i];
     params.slots[i] = {slot.tensor.getView(), slot.scales, slot.givenScale};

@@ -70,12 +70,7 @@ static Status launchHopper(const Launch &launch, LinearOperands &operands) {
           ? describeRouted(operands.input, operands.routing, params.gathered)
           : encodeRaggedMap(operands.input, operands.inputType, Access::Load,
                             params.input));
-  for (int i = 0; i < operands.planeCount; ++i) {
-    MOEFUSE_TRY(operands.encodeWeightMap(i, params.weights[i]));
-    params.weightScales[i] = operands.weightScales[i];
-    params.bias[i] = operands.bias[i].getView();
-    params.biasScale[i] = operands.biasScale[i].getView();
-  }
+  MOEFUSE_TRY(operands.describePlanes(params));
   for (int i = 0; i < operands.slotCount; ++i) {
     const Slot &slot = operands.slots[i];
     params.slots[i].view = slot.tensor.getView();

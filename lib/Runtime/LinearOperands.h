@@ -28,8 +28,18 @@ class LinearOperands {
 public:
   explicit LinearOperands(Launch &launch);
 
-  /// For the kernels that load weights through TMA.
-  Status encodeWeightMap(int plane, device::TensorMap &map) const;
+  /// Fills in the weights, their scales and the biases of a kernel that loads
+  /// weights through TMA.
+  template <typename Params>
+  Status describePlanes(Params &params) const {
+    for (int i = 0; i < planeCount; ++i) {
+      MOEFUSE_TRY(encodeWeightMap(i, params.weights[i]));
+      params.weightScales[i] = weightScales[i];
+      params.bias[i] = bias[i].getView();
+      params.biasScale[i] = biasScale[i].getView();
+    }
+    return MOEFUSE_RT_OK;
+  }
 
   const device::Span *spans;
   /// Null unless the input is gathered. It and its scales are then by token.
@@ -44,6 +54,7 @@ public:
   int planeCount = 0, slotCount = 0;
 
 private:
+  Status encodeWeightMap(int plane, device::TensorMap &map) const;
   void takeProduct(const Product &product, const Port &port);
   device::ScaleView takeWeightScales(int64_t features);
   void takePort(const char *name, const Port &port, Access access);
