@@ -1,5 +1,6 @@
 add_compile_definitions(MOEFUSE_VERSION="${PROJECT_VERSION}")
 
+add_subdirectory(moe-lsp-server)
 add_subdirectory(moe-opt)
 add_subdirectory(moe-run)
 # A plugin must share its host's copy of MLIR, and its lack of sanitizers.
