@@ -23,9 +23,15 @@ endif()
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(MoEFuseLibraries)
-include(MoEFuseBinaries)
-
 add_subdirectory(include/moefuse)
+
+# As a part of a host's build, moefuse is the dialect and the passes.
+if(NOT PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(lib)
+  return()
+endif()
+
+include(MoEFuseBinaries)
 add_subdirectory(lib)
 add_subdirectory(tools)
 add_subdirectory(test)
@@ -36,3 +42,5 @@ moefuse_ship_library(moefuse_rt)
 set_property(TARGET moefuse_rt PROPERTY INSTALL_RPATH
   "$ORIGIN/../../../nvidia/cu13/lib" "$ORIGIN/../../../nvidia/cuda_nvrtc/lib"
   "$ORIGIN/../../../nvidia/cudnn/lib")
+
+include(MoEFusePackage)

@@ -18,12 +18,13 @@ else()
 endif()
 
 # moefuse_install(<target>...)
+# Installs binaries, which find_package(MoEFuse) then imports.
 function(moefuse_install)
   set_target_properties(${ARGN} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
   if(NOT MOEFUSE_STATIC_MLIR)
     set_target_properties(${ARGN} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   endif()
-  install(TARGETS ${ARGN}
+  install(TARGETS ${ARGN} EXPORT MoEFuseTargets
     RUNTIME DESTINATION bin COMPONENT moefuse
     LIBRARY DESTINATION lib COMPONENT moefuse)
 endfunction()

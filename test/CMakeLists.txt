@@ -6,7 +6,8 @@ add_custom_target(check-moefuse
           --param build=${PROJECT_BINARY_DIR}
           --param llvm_tools=${LLVM_TOOLS_BINARY_DIR}
   USES_TERMINAL)
-add_dependencies(check-moefuse moe-opt moe-run moefuse)
+add_dependencies(check-moefuse
+  moe-lsp-server moe-opt moe-run moefuse MoEFuseDialectCAPI)
 if(TARGET MoEFusePlugin)
   add_dependencies(check-moefuse MoEFusePlugin)
 endif()

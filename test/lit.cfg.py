@@ -55,9 +55,11 @@ config.environment.setdefault("MOEFUSE_CACHE_DIR", str(build / "test" / "kernel-
 config.environment["ASAN_OPTIONS"] = "allow_user_poisoning=0:allocator_may_return_null=1"
 
 config.substitutions += [
+    ("%build", str(build)),
     ("%examples", str(root / "examples")),
     ("%include", str(root / "include")),
     ("%lib", str(build / "lib")),
+    ("%mlir_dir", str(llvm_tools.parent / "lib" / "cmake" / "mlir")),
     ("%plugin", str(build / "lib" / "MoEFusePlugin.so")),
     ("%python", sys.executable),
 ]

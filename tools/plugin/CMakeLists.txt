@@ -1,5 +1,5 @@
 add_library(MoEFusePlugin MODULE Plugin.cpp)
-set_target_properties(MoEFusePlugin PROPERTIES PREFIX "")
+set_target_properties(MoEFusePlugin PROPERTIES PREFIX "" EXPORT_NAME Plugin)
 target_link_libraries(MoEFusePlugin PRIVATE MoEFusePipelines moefuse-mlir)
 target_link_options(MoEFusePlugin PRIVATE LINKER:--no-undefined)
 moefuse_install(MoEFusePlugin)
