@@ -91,7 +91,8 @@ def _replay_locals(context: ComptimeContext) -> None:
             node = node.next
         return look_up(result.node) if isinstance(result, fx.Proxy) else result
 
-    _state.result = tuple(trace(function, len(inputs)))
+    read = context.get_local("read").as_python_constant()
+    _state.result = tuple(read(function, [_get_example(each) for each in inputs]))
 
 
 def _holds_number(node: fx.Node) -> bool:
@@ -104,18 +105,29 @@ def _require_grad(context: ComptimeContext) -> None:
     _get_example(context.get_local("seed").as_proxy()).requires_grad_()
 
 
+def _trace(function: Callable[..., object], inputs: list[torch.Tensor]) -> tuple[Any, ...]:
+    return trace(function, len(inputs))
+
+
 def freeze(activation: ActivationLike, arity: int) -> Formula:
     check_activation(activation)
     if isinstance(activation, Activation):
         names: tuple[str, ...] = activation.__match_args__
         parameters = {name: getattr(activation, name) for name in names}
         return Formula(activation._arity, evaluate(_spell, type(activation), parameters))
+    return Formula(arity, "", *follow(_trace, activation, arity, (1,)))
+
+
+def follow(
+    read: Callable[..., Any], activation: Any, arity: int, shape: tuple[int, ...]
+) -> tuple[Any, ...]:
+    """`read(activation, inputs)` as constants, with `arity` fake inputs of this shape."""
     # Dynamo follows any kind of callable, and guards whatever it reads. The nodes stay unused.
-    seed = torch.zeros(1, dtype=torch.float32, device="cpu")
+    seed = torch.zeros(shape, dtype=torch.float32, device="cpu")
     comptime(_require_grad)
     inputs = [seed.clone() for _ in range(arity)]
     result = activation(*inputs)  # noqa: F841
     if not torch.compiler.is_dynamo_compiling():
         raise ValueError(_GRAPH_BREAK)
     comptime(_replay_locals)
-    return Formula(arity, "", *_take_result())
+    return cast(tuple[Any, ...], _take_result())
