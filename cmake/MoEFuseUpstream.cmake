@@ -30,9 +30,30 @@ function(moefuse_link_upstream target)
     MLIRTransforms)
 endfunction()
 
+# MLIR knows a trait by its name in __PRETTY_FUNCTION__, which GCC and Clang
+# spell differently. Code from the other compiler links, and then misses traits.
+function(moefuse_check_upstream_compiler)
+  get_target_property(imported MLIRIR IMPORTED)
+  if(NOT imported)
+    return()
+  endif()
+  get_target_property(library MLIRIR LOCATION)
+  file(STRINGS ${library} name LIMIT_COUNT 1 REGEX "DesiredTypeName = mlir::")
+  set(theirs Clang)
+  if(name MATCHES "with DesiredTypeName")
+    set(theirs GNU)
+  endif()
+  if(name AND CMAKE_CXX_COMPILER_ID MATCHES "^(Clang|GNU)$"
+     AND NOT CMAKE_CXX_COMPILER_ID STREQUAL theirs)
+    message(WARNING "MLIR was built by ${theirs}, but CMAKE_CXX_COMPILER is "
+      "${CMAKE_CXX_COMPILER_ID}. The two disagree about which traits an op has.")
+  endif()
+endfunction()
+
 # moefuse_include_upstream(<interface target>)
 # Makes a target bring what it takes to compile against MLIR's headers.
 function(moefuse_include_upstream target)
+  moefuse_check_upstream_compiler()
   foreach(directory IN LISTS MLIR_INCLUDE_DIRS LLVM_INCLUDE_DIRS)
     target_include_directories(${target} SYSTEM INTERFACE
       $<BUILD_INTERFACE:${directory}>)
