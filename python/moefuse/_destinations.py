@@ -140,7 +140,7 @@ class Destinations:
         """Also checks grad_input, while the caller can still tell which call is at fault."""
         x = flatten(operands.values())[0]
         if self.grad_input is not None:
-            buffer = check_tensor("grad_input", self.grad_input)
+            buffer = self.grad_input = check_tensor("grad_input", self.grad_input)
             if x.dtype not in FLOATS:
                 raise ValueError("grad_input must be None, since a quantized input has no gradient")
             if (buffer.shape, buffer.dtype, buffer.device) != (x.shape, x.dtype, x.device):
@@ -152,19 +152,20 @@ class Destinations:
         if self.out is None:
             return {}
         rows = launcher.count_rows(operands)
-        launcher.results[0].check(check_tensor("out", self.out), rows, x.device, "out")
-        _check_buffer("out", self.out, operands)
-        torch.autograd.graph.increment_version(self.out)
+        out, self.out = check_tensor("out", self.out), None
+        launcher.results[0].check(out, rows, x.device, "out")
+        _check_buffer("out", out, operands)
+        torch.autograd.graph.increment_version(out)
         # The alias takes the history, so that the buffer can serve again.
-        out, self.out = self.out.detach(), None
-        return {RESULT: out}
+        return {RESULT: out.detach()}
 
     def run_backward(
         self, plan: Plan, values: Operands, device: torch.device
     ) -> Mapping[str, Operand | Sequence[torch.Tensor | None]]:
-        # The dispatcher would do this for an op: a gradient known to be zero has no memory.
-        if (gradient := get_tensors(values[f"{RESULT}.grad"])[0])._is_zerotensor():
-            values[f"{RESULT}.grad"] = gradient.clone()
+        # The dispatcher would do this for an op: neither a wrapper nor a gradient known to be zero
+        # has memory.
+        gradient = check_tensor("the result's gradient", values[f"{RESULT}.grad"])
+        values[f"{RESULT}.grad"] = gradient.clone() if gradient._is_zerotensor() else gradient
         buffers: Operands = {}
         for name, sink in self.sinks.items():
             if sink.into_main_grad:

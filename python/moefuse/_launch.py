@@ -10,6 +10,7 @@ import torch
 from ._capi import WORKSPACE_ALIGNMENT, Program
 from ._explain import Recorder, current_recorder
 from ._ir import Function
+from ._memory import MAX_OFFSET, check_memory
 from ._operands import Operand, Operands, get_tensors
 from ._ports import Port, make_port
 
@@ -89,6 +90,8 @@ class Launcher:
             given = operands[port.name]
             if port.is_dense(given):
                 words[port.at] = address = given.data_ptr()
+                if address < MAX_OFFSET:
+                    check_memory(port.name, given)
                 if not address % port.alignment:
                     continue
             if not port.place(words, given, held):
@@ -99,6 +102,8 @@ class Launcher:
             given = results[port.name]
             if port.is_dense(given):
                 words[port.at] = address = given.data_ptr()
+                if address < MAX_OFFSET:
+                    check_memory(port.name, given)
                 if not address % port.alignment:
                     continue
             if not port.place(words, given, held):

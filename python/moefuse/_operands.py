@@ -11,6 +11,7 @@ from torch.nn import Parameter
 
 from ._ir import ELEMENT_TYPES, FROZEN, SCALE, FormatSpec, RecipeSpec, Value
 from ._layout import is_stored_transposed, swap_last
+from ._memory import unwrap
 
 if TYPE_CHECKING:
     from ._quantized import QuantizedTensor
@@ -49,17 +50,12 @@ def flatten(operands: Iterable[Operand]) -> list[torch.Tensor]:
 
 
 def check_tensor(name: str, value: object) -> torch.Tensor:
+    """Use the result in place of `value`, which may be a wrapper that has no memory."""
     if type(value) is Tensor or type(value) is Parameter:
         return value
     if not isinstance(value, torch.Tensor):
         raise TypeError(f"{name} must be a tensor, but got {type(value).__name__}")
-    # While PyTorch traces, no tensor holds memory.
-    if (
-        not torch.compiler.is_compiling()
-        and type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    ):
-        raise TypeError(f"{name} must be a plain tensor, but got {type(value).__name__}")
-    return value
+    return unwrap(name, value)
 
 
 def detach(tensor: torch.Tensor) -> torch.Tensor:
@@ -80,15 +76,16 @@ def check_experts(name: str, values: Sequence[Any]) -> tuple[torch.Tensor, ...]:
     """One tensor can then speak for all."""
     first = check_tensor(f"{name}[0]", values[0])
     wanted = first.shape, first.dtype, first.device, first.layout
+    tensors = list(values)
     for index, value in enumerate(values):
         if type(value) is not type(first):
-            check_tensor(f"{name}[{index}]", value)
+            tensors[index] = check_tensor(f"{name}[{index}]", value)
         if (value.shape, value.dtype, value.device, value.layout) != wanted:
             raise ValueError(
                 f"{name}[{index}] must be like {name}[0], {format_tensor(first)}, "
                 f"but is {format_tensor(value)}"
             )
-    return tuple(values)
+    return tuple(tensors)
 
 
 def format_tensor(tensor: torch.Tensor) -> str:

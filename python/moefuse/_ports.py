@@ -9,6 +9,7 @@ import torch
 from ._capi import MAX_RANK
 from ._ir import DATA, ELEMENT_TYPES, GRAD, SCALE, Function
 from ._layout import Shape, fit_strides, get_dense_strides, swap_last
+from ._memory import MAX_OFFSET, check_memory
 from ._operands import Operand, format_tensor, get_tensors
 
 # A moefuse_rt_tensor, as 64-bit words: the address, the sizes, the strides.
@@ -125,6 +126,9 @@ class Port:
 
     def place(self, words: "array[int]", operand: Operand, held: list[object]) -> bool:
         """Fills in the descriptor, unless `operand` has to be copied. `held` keeps it valid."""
+        for tensor in get_tensors(operand):
+            if tensor.data_ptr() < MAX_OFFSET:
+                check_memory(self.name, tensor)
         if isinstance(strides := self.fit(operand), str):
             return False
         words[self.at + _STRIDES : self.at + _WORDS] = array("q", _pad(strides))

@@ -247,7 +247,7 @@ def quantize_grouped(
             f"but got {format.block}"
         )
     operands: Operands = {"x": detach(check_tensor("x", x))}
-    operands["group_sizes"] = check_tensor("group_sizes", group_sizes)
+    operands["group_sizes"] = group_sizes = check_tensor("group_sizes", group_sizes)
     results = call_standalone(build_quantize_grouped, operands, format._freeze())
     by_columns = QuantizedPanels(results[2], results[3], format, group_sizes)
     return wrap(results[0], results[1], format), by_columns

@@ -80,7 +80,7 @@ def _check_rows_contiguous(name: str, tensor: torch.Tensor) -> None:
 
 def _check_output(output: torch.Tensor, input: torch.Tensor, dtype: torch.dtype) -> None:
     """Like a padded result, a matrix may have more rows than the input."""
-    if check_tensor("output", output).dtype != dtype:
+    if output.dtype != dtype:
         raise TypeError(f"output must have dtype {dtype}, but has {output.dtype}")
     shape, wanted = output.shape, input.shape
     if len(shape) == len(wanted) == 2:
@@ -122,7 +122,8 @@ def scaled_fp8_quant(
         dtype: `torch.float8_e4m3fn` or `torch.float8_e5m2`.
     """
     check_fp8(dtype)
-    if check_tensor("input", input).dim() < 2:
+    input = check_tensor("input", input)
+    if input.dim() < 2:
         raise ValueError(f"input must have shape [tokens, hidden], but has {list(input.shape)}")
     _check_rows_contiguous("input", input)
     x = detach(input if input.dim() == 2 else input.flatten(0, -2))
@@ -155,6 +156,7 @@ def scaled_fp8_quant(
         padded = max(tokens, num_token_padding)
         output = torch.empty(padded, hidden, dtype=dtype, device=x.device)
     elif output is not None:
+        output = check_tensor("output", output)
         _check_output(output, input, dtype)
 
     if output is None:
@@ -202,6 +204,7 @@ def silu_and_mul_masked(
     if scales is not None:
         operands["scales"] = detach(check_tensor("scales", scales))
     operands["expert_ids"] = check_tensor("expert_ids", expert_ids)
-    operands[DESTINATION] = check_tensor("out", out)
-    call_standalone(build_silu_and_mul_masked, operands, (start_expert, end_expert), [out], "out")
+    operands[DESTINATION] = buffer = check_tensor("out", out)
+    experts = start_expert, end_expert
+    call_standalone(build_silu_and_mul_masked, operands, experts, [buffer], "out")
     return out

@@ -68,7 +68,7 @@ class Chain:
     """Operands are named after the first step that uses them, as in op0_weight."""
 
     def __init__(self, x: AnyTensor, grad_input: torch.Tensor | None = None) -> None:
-        if not isinstance(x, QuantizedTensor) and check_tensor(INPUT, x).dim() == 0:
+        if not isinstance(x, QuantizedTensor) and (x := check_tensor(INPUT, x)).dim() == 0:
             raise ValueError(f"{INPUT} must have shape [..., features], but has []")
         self._leading_shape = x.shape[:-1]
         self._operands: Operands = {}
@@ -117,7 +117,8 @@ class Chain:
             name = self._name("scale")
             self._shared.append((scale, name))
             self._row_operands.append(name)
-            if check_tensor(name, scale).dim() != 1 and scale.shape != self._leading_shape:
+            scale = check_tensor(name, scale)
+            if scale.dim() != 1 and scale.shape != self._leading_shape:
                 raise ValueError(
                     f"{name} must have shape {list(self._leading_shape)}, "
                     f"but has {list(scale.shape)}"

@@ -13,7 +13,7 @@ from .._destinations import WeightSink
 from .._formats import FP8, Format, Recipe, as_recipe
 from .._gathering import AnyTensor
 from .._ir import FormatSpec
-from .._operands import FLOATS, Operand, check_experts, check_tensor, get_tensors
+from .._operands import FLOATS, Operand, check_experts, check_tensor
 from .._quantized import QuantizedTensor
 from ._chain import Chain, ExtraInputs, Fusible, Quantization
 
@@ -40,6 +40,10 @@ def _check_recipe(value: Recipe | str | None) -> Recipe | None:
             "the next layer's recipe as input_scale"
         )
     return recipe
+
+
+def _check_parameters(stem: str, tensors: list[torch.Tensor], is_single: bool) -> Operand:
+    return check_tensor(stem, tensors[0]) if is_single else check_experts(stem, tensors)
 
 
 class GroupedLinear(Fusible):
@@ -240,18 +244,18 @@ class GroupedLinear(Fusible):
             getattr(self, name).zero_()
 
     def _gather(self, stem: str, names: tuple[str, ...], is_single: bool) -> Operand:
-        tensors = [getattr(self, name) for name in names]
-        return check_tensor(stem, tensors[0]) if is_single else check_experts(stem, tensors)
+        return _check_parameters(stem, [getattr(self, name) for name in names], is_single)
 
-    def _make_sink(self, weight: Operand) -> WeightSink | None:
+    def _make_sink(self, parameters: list[torch.Tensor]) -> WeightSink | None:
         if not torch.is_grad_enabled() or (not self._into_main_grad and self._delayed is None):
             return None
-        trained = [tensor.requires_grad for tensor in get_tensors(weight)]
+        trained = [tensor.requires_grad for tensor in parameters]
         if any(trained) != all(trained):
             raise ValueError(
                 "with accumulate_into_main_grad or delay_wgrad_compute, all experts' weights must "
                 "require grad, or none"
             )
+        weight = parameters[0] if self.single_grouped_weight else tuple(parameters)
         return WeightSink(weight, self._into_main_grad, self._delayed) if trained[0] else None
 
     def _get_format(self) -> FormatSpec | None:
@@ -285,14 +289,15 @@ class GroupedLinear(Fusible):
                 self._materialize(chain.device)
                 self.reset_parameters()
         quantization = self._gather_quantization()
-        weight = self._gather("weight", self._weight_names, self.single_grouped_weight)
+        parameters = [getattr(self, name) for name in self._weight_names]
+        weight = _check_parameters("weight", parameters, self.single_grouped_weight)
         bias = None
         if self.use_bias:
             biases = self._gather("bias", self._bias_names, self.single_grouped_bias)
             bias = torch.stack(biases) if isinstance(biases, tuple) else biases
         scale = check_tensor("scale", extra_inputs[1]) if self.num_extra_inputs == 2 else None
         shape = self.num_groups, self.in_features, self.out_features
-        sizes, sink = extra_inputs[0], self._make_sink(weight)
+        sizes, sink = extra_inputs[0], self._make_sink(parameters)
         chain.add_linear(shape, weight, bias, sizes, scale, sink, quantization, self._out_dtype)
 
     def forward(
