@@ -73,6 +73,24 @@ Violation limits::checkRegionAndProducts(const KernelSpec &spec) {
   return std::nullopt;
 }
 
+Violation limits::checkEpilogueSlots(const KernelSpec &spec) {
+  return checkRange("the number of values that enter and leave the region",
+                    countSlots(getAllPorts(spec)), 1, kMaxEpilogueSlots);
+}
+
+Violation limits::checkGemmExtents(const KernelSpec &spec) {
+  if (auto violation =
+          checkRange("the input width", spec.depth, 1, kMaxFeatures))
+    return violation;
+  if (auto violation =
+          checkRange("the output width", spec.width, 1, kMaxFeatures))
+    return violation;
+  if (spec.perExpert && spec.groups > kMaxSeparateExperts)
+    return checkRange("the number of separate expert tensors", spec.groups, 1,
+                      kMaxSeparateExperts);
+  return std::nullopt;
+}
+
 Violation limits::checkAlignment(const std::string &what, int64_t features,
                                  DataType type, const char *reader) {
   int64_t multiple = kAccessAlignment / getByteWidth(type);
@@ -127,8 +145,7 @@ static Violation checkEpilogue(const KernelSpec &spec) {
       return "interleave must be a power of two or a multiple of " +
              to_string(kBoxExtent) + ", got " + to_string(spec.interleave);
   }
-  return checkRange("the number of values that enter and leave the region",
-                    countSlots(getAllPorts(spec)), 1, kMaxEpilogueSlots);
+  return checkEpilogueSlots(spec);
 }
 
 Violation limits::checkCodes(const KernelSpec &spec) {
@@ -232,20 +249,13 @@ static Violation checkGemm(const KernelSpec &spec, int64_t sharedMemory) {
   if (spec.gathered != Gathered::None)
     if (auto violation = checkGathering(spec))
       return violation;
-  if (auto violation =
-          checkRange("the input width", spec.depth, 1, kMaxFeatures))
+  if (auto violation = checkGemmExtents(spec))
     return violation;
   if (auto violation = checkAlignment("the input width", spec.depth, spec.type))
     return violation;
   if (auto violation =
           checkAlignment("the output width", spec.width, spec.type))
     return violation;
-  if (auto violation =
-          checkRange("the output width", spec.width, 1, kMaxFeatures))
-    return violation;
-  if (spec.perExpert && spec.groups > kMaxSeparateExperts)
-    return checkRange("the number of separate expert tensors", spec.groups, 1,
-                      kMaxSeparateExperts);
   if (auto violation = spec.kind == KernelKind::Linear ? checkLinear(spec)
                                                        : checkWgrad(spec))
     return violation;

@@ -16,9 +16,11 @@ Violation checkRange(const std::string &what, int64_t value, int64_t least,
 Violation checkAlignment(const std::string &what, int64_t features,
                          DataType type, const char *reader = "TMA");
 
-// What holds for the ports, products and formats on every backend.
+// What holds for the ports, products, extents and formats on every backend.
 Violation checkRegion(const KernelSpec &spec);
 Violation checkRegionAndProducts(const KernelSpec &spec);
+Violation checkEpilogueSlots(const KernelSpec &spec);
+Violation checkGemmExtents(const KernelSpec &spec);
 Violation checkWgrad(const KernelSpec &spec);
 Violation checkCodes(const KernelSpec &spec);
 

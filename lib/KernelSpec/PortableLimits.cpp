@@ -64,9 +64,7 @@ static Violation checkPortableLinear(const KernelSpec &spec) {
     if (spec.inputs[i].type != spec.type)
       return "a linear supplies an input of its own type, " +
              getName(spec.type) + ", got " + getName(spec.inputs[i].type);
-  return checkRange("the number of values that enter and leave the region",
-                    countSlots(spec.inputs) + countSlots(spec.results), 1,
-                    kMaxEpilogueSlots);
+  return checkEpilogueSlots(spec);
 }
 
 static Violation checkPortableWgrad(const KernelSpec &spec) {
@@ -88,15 +86,8 @@ Violation limits::checkPortable(const KernelSpec &spec, int64_t sharedMemory) {
   if (!spec.formats.empty())
     if (auto violation = checkFormats(spec))
       return violation;
-  if (auto violation =
-          checkRange("the input width", spec.depth, 1, kMaxFeatures))
+  if (auto violation = checkGemmExtents(spec))
     return violation;
-  if (auto violation =
-          checkRange("the output width", spec.width, 1, kMaxFeatures))
-    return violation;
-  if (spec.perExpert && spec.groups > kMaxSeparateExperts)
-    return checkRange("the number of separate expert tensors", spec.groups, 1,
-                      kMaxSeparateExperts);
   if (auto violation = spec.kind == KernelKind::Linear
                            ? checkPortableLinear(spec)
                            : checkPortableWgrad(spec))
