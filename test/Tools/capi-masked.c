@@ -5,12 +5,9 @@
 // RUN:   -lmoefuse -o %t
 // RUN: %t | FileCheck %s
 
-#include "moefuse/CAPI/Compiler.h"
+#include "Inputs/program.h"
 
-#include <assert.h>
 #include <math.h>
-#include <stdio.h>
-#include <string.h>
 
 static const char kSource[] =
     "!x = tensor<?x1xf32>\n"
@@ -41,30 +38,10 @@ static const char kSource[] =
     "  return %r, %back, %d : !row, !all, !x\n"
     "}\n";
 
-static moefuse_program *program;
 /// Three groups of at most two rows, which have 1, 0 and 2.
 static float x[] = {448, NAN, NAN, INFINITY, 896, 224};
 
-static moefuse_rt_tensor matrix(void *data, int64_t rows, int64_t columns) {
-  return (moefuse_rt_tensor){data, {rows, columns, 1}, {columns, 1, 1}};
-}
-
-/// Prints the refusal, if there is one.
-static int run(int32_t function, const moefuse_rt_tensor *tensors) {
-  if (!moefuse_program_run(program, function, tensors, NULL, 0, NULL))
-    return 1;
-  puts(moefuse_last_error());
-  return 0;
-}
-
 #define SEVENS {7, 7, 7, 7, 7, 7}
-#define PRINT(ARRAY)                                                           \
-  do {                                                                         \
-    printf(#ARRAY);                                                            \
-    for (size_t i = 0; i < sizeof ARRAY / sizeof *ARRAY; ++i)                  \
-      printf(" %g", (double)ARRAY[i]);                                         \
-    puts(".");                                                                 \
-  } while (0)
 
 static void testPlain(void) {
   float w[] = {1, 2, -0.5}, y[] = SEVENS, twin[] = SEVENS, rows[] = SEVENS;
@@ -129,7 +106,7 @@ static void testQuantized(void) {
 }
 
 int main(void) {
-  assert(!moefuse_compile(kSource, strlen(kSource), "target=cpu", &program));
+  compile(kSource);
   testPlain();
   testQuantized();
   moefuse_program_destroy(program);

@@ -5,12 +5,9 @@
 // RUN:   -lmoefuse -o %t
 // RUN: %t | FileCheck %s
 
-#include "moefuse/CAPI/Compiler.h"
+#include "Inputs/program.h"
 
-#include <assert.h>
 #include <math.h>
-#include <stdio.h>
-#include <string.h>
 
 static const char kSource[] =
     "!x = tensor<?x1xf32>\n"
@@ -55,28 +52,7 @@ static const char kSource[] =
 
 enum { kScatter, kSum, kTwo, kFixed };
 
-static moefuse_program *program;
 static moefuse_rt_tensor tensors[11];
-
-static moefuse_rt_tensor matrix(void *data, int64_t rows, int64_t columns) {
-  return (moefuse_rt_tensor){data, {rows, columns}, {columns, 1}};
-}
-
-/// Prints the refusal, if there is one.
-static int run(int32_t function) {
-  if (!moefuse_program_run(program, function, tensors, NULL, 0, NULL))
-    return 1;
-  puts(moefuse_last_error());
-  return 0;
-}
-
-#define PRINT(ARRAY)                                                           \
-  do {                                                                         \
-    printf(#ARRAY);                                                            \
-    for (size_t i = 0; i < sizeof ARRAY / sizeof *ARRAY; ++i)                  \
-      printf(" %g", (double)ARRAY[i]);                                         \
-    puts(".");                                                                 \
-  } while (0)
 
 static void testScatter(void) {
   // A duplicate, an empty expert, and both ways to say "elsewhere".
@@ -92,7 +68,7 @@ static void testScatter(void) {
       matrix(routing, 3, 4), matrix(xs, 6, 1),    matrix(s, 6, 1),
       matrix(codes, 6, 1),   matrix(scales, 6, 1)};
   memcpy(tensors, call, sizeof call);
-  assert(run(kScatter));
+  assert(run(kScatter, tensors));
   // CHECK: spans 0 1 1 0 1 3 4 2.
   // CHECK-NEXT: routing 5 1 0 2 1 -1 4 -1 -1 3 -1 0.
   // CHECK-NEXT: xs 3 1 1 3 0 0.
@@ -107,17 +83,17 @@ static void testScatter(void) {
   PRINT(scales);
 
   // CHECK-NEXT: expert ids must be from -1 to 3, but slot 1 of token 2 has 4
-  ids[5] = 4, run(kScatter);
+  ids[5] = 4, run(kScatter, tensors);
   // CHECK-NEXT: but slot 0 of token 1 has -2
-  ids[2] = -2, run(kScatter);
+  ids[2] = -2, run(kScatter, tensors);
   // CHECK-NEXT: 'result2' must have shape [6, 1], for 2 rows from each of the 3
   // CHECK-SAME: tokens of 'ids', but has shape [3, 1]
-  tensors[7].sizes[0] = 3, run(kScatter);
+  tensors[7].sizes[0] = 3, run(kScatter, tensors);
 
   for (int i = 0; i < 11; ++i)
     if (i != 5)
       tensors[i].sizes[0] = 0, tensors[i].data = NULL;
-  assert(run(kScatter));
+  assert(run(kScatter, tensors));
   // CHECK-NEXT: spans 0 0 0 0 0 0 0 0.
   PRINT(spans);
 }
@@ -132,7 +108,7 @@ static void testSum(void) {
                               matrix(routing, 3, 4), matrix(out, 3, 1),
                               matrix(slots, 3, 2)};
   memcpy(tensors, call, sizeof call);
-  assert(run(kSum));
+  assert(run(kSum, tensors));
   // CHECK-NEXT: out 6 0 9.
   // CHECK-NEXT: slots 2 4 0 0 8 1.
   PRINT(out);
@@ -140,7 +116,7 @@ static void testSum(void) {
 
 #define TRY(CHANGE)                                                            \
   memcpy(routing, good, sizeof good), memcpy(tensors, call, sizeof call),      \
-      CHANGE, run(kSum)
+      CHANGE, run(kSum, tensors)
 
   // CHECK-NEXT: 'y' must have shape [6, 1], for 2 rows from each of the 3
   TRY(tensors[0].sizes[0] = 7);
@@ -155,7 +131,7 @@ static void testSum(void) {
 
   memcpy(routing, good, sizeof good), memset(out, 0xff, sizeof out);
   tensors[1] = call[2], tensors[2] = call[3];
-  assert(run(kFixed));
+  assert(run(kFixed, tensors));
   // CHECK-NEXT: out 6 0 9.
   PRINT(out);
 }
@@ -169,21 +145,21 @@ static void testTwoRoutings(void) {
                               matrix(ids, 1, 3), matrix(pair, 2, 1),
                               matrix(triple, 1, 1)};
   memcpy(tensors, call, sizeof call);
-  assert(run(kTwo));
+  assert(run(kTwo, tensors));
   assert(pair[0] == 0x3f81 && pair[1] == 0 && triple[0] == 0x4042);
 
   // CHECK-NEXT: but slot 2 of token 0 has 4294967296
-  ids[2] = INT64_C(1) << 32, run(kTwo);
+  ids[2] = INT64_C(1) << 32, run(kTwo, tensors);
   // No argument or result shows the larger factor.
   // CHECK-NEXT: 'x' must have 0 to 357913941 rows, since routing makes 3 of
   // CHECK-SAME: each, but has 357913942
-  tensors[0].sizes[0] = (1 << 30) / 3 + 1, run(kTwo);
+  tensors[0].sizes[0] = (1 << 30) / 3 + 1, run(kTwo, tensors);
   // CHECK-NEXT: but has 9223372036854775807
-  tensors[0].sizes[0] = INT64_MAX, run(kTwo);
+  tensors[0].sizes[0] = INT64_MAX, run(kTwo, tensors);
 }
 
 int main(void) {
-  assert(!moefuse_compile(kSource, strlen(kSource), "target=cpu", &program));
+  compile(kSource);
   testScatter();
   testSum();
   testTwoRoutings();
