@@ -3,4 +3,5 @@ moefuse_library(MoEFuseAnalysis
   Logistic.cpp
   Names.cpp
   RowCounts.cpp
+  RowScaling.cpp
   LINK MoEFuseIR)

@@ -43,6 +43,9 @@ struct CPUOptions : PassPipelineOptions<CPUOptions> {
   Option<std::string> recipe{
       *this, "recipe",
       llvm::cl::desc("Give every function this recipe, such as fp8_block")};
+  Option<bool> hoistRowScales{
+      *this, "hoist-row-scales",
+      llvm::cl::desc("Scale rows before a linear instead of after it")};
   Option<bool> differentiate{
       *this, "differentiate",
       llvm::cl::desc("Add each function's forward and backward pass")};
@@ -83,6 +86,8 @@ void moe::buildFusionStage(OpPassManager &pm, const PipelineOptions &options) {
     pm.addPass(std::make_unique<RejectOptionPass>(conflict->str()));
   pm.addPass(createSetTargetPass(
       {options.target, options.backend, splitNames(options.features)}));
+  if (options.hoistRowScales)
+    pm.addPass(createHoistRowScalesPass());
   if (options.differentiate)
     pm.addPass(createDifferentiatePass(
         {options.saveActivations, options.keepPrimal, options.recipe}));
@@ -124,6 +129,7 @@ static void buildCPUPipeline(OpPassManager &pm, const CPUOptions &flags) {
   PipelineOptions options;
   options.target = "cpu";
   options.recipe = flags.recipe.getValue();
+  options.hoistRowScales = flags.hoistRowScales.getValue();
   options.differentiate = flags.differentiate.getValue();
   options.saveActivations = flags.saveActivations.getValue();
   buildFusionStage(pm, options);

@@ -89,6 +89,7 @@ Expected<Flags> moe::parseFlags(int argc, char **argv,
       preciseMath(pipeline.preciseMath, compiling),
       decode(pipeline.decode, compiling), fuse(pipeline.fuse, compiling),
       fuseEpilogues(pipeline.fuseEpilogues, compiling),
+      hoistRowScales(pipeline.hoistRowScales, compiling),
       differentiate(pipeline.differentiate, compiling),
       saveActivations(pipeline.saveActivations, compiling);
 

@@ -6,6 +6,7 @@
 #include "Verify.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Pass/PassManager.h"
+#include "moefuse/Dialect/IR/MoE.h"
 #include "moefuse/Dialect/Transforms/Passes.h"
 #include "moefuse/Execution/Error.h"
 #include "moefuse/Execution/Source.h"
@@ -38,11 +39,24 @@ static Expected<std::string> chooseTarget(const Flags &flags) {
   return target;
 }
 
+static bool hasRecipe(ModuleOp module) {
+  return llvm::any_of(module.getOps(), [](Operation &function) {
+    return function.hasAttr(MoEDialect::recipeAttrName);
+  });
+}
+
 /// Applies recipes to the source itself and differentiates it, ahead of the
 /// pipeline, so that random inputs and the interpreter find the new ops there.
 static Error derive(Source &source, PipelineOptions &pipeline) {
   ModuleOp module = source.getModule();
   auto passes = PassManager::on<ModuleOp>(module.getContext());
+  // Where nothing else is derived, the interpreter checks the hoisting too.
+  if (pipeline.hoistRowScales &&
+      (pipeline.differentiate || !pipeline.recipe.empty() ||
+       hasRecipe(module))) {
+    passes.addPass(createHoistRowScalesPass());
+    pipeline.hoistRowScales = false;
+  }
   if (pipeline.differentiate) {
     passes.addPass(createDifferentiatePass(
         {pipeline.saveActivations, pipeline.keepPrimal, pipeline.recipe}));

@@ -52,6 +52,10 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<std::string> recipe{
       *this, "recipe",
       llvm::cl::desc("Give every function this recipe, such as fp8_block")};
+  Option<bool> hoistRowScales{
+      *this, "hoist-row-scales",
+      llvm::cl::desc("Scale rows before a linear instead of after it"),
+      llvm::cl::init(false)};
   Option<bool> differentiate{
       *this, "differentiate",
       llvm::cl::desc("Add each function's forward and backward pass"),
@@ -86,8 +90,8 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
 
 /// A whole pipeline is these three stages in order, each on a builtin.module.
 ///
-/// Inlines calls, applies recipes, differentiates if asked, and fuses.
-/// Functions keep their tensor signatures.
+/// Inlines calls, applies recipes, hoists row scales and differentiates if
+/// asked, and fuses. Functions keep their tensor signatures.
 void buildFusionStage(OpPassManager &pm, const PipelineOptions &options);
 /// Decides the kernels and their buffers, for the queries below. The CPU has
 /// none.

@@ -12,6 +12,7 @@ moefuse_library(MoEFuseTransforms
   FuseBiasGradients.cpp
   FuseQuantizers.cpp
   FuseWindows.cpp
+  HoistRowScales.cpp
   InlineFused.cpp
   Recipe/Operands.cpp
   Recipe/Pass.cpp

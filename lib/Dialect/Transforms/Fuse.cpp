@@ -26,9 +26,8 @@ struct FusePass : moe::impl::FusePassBase<FusePass> {
 };
 } // namespace
 
-/// Gives the remark to the context's remark engine if that asks for it. An opt
-/// tool always has an engine, but by default one that drops everything.
-static void report(const Verdict &verdict) {
+/// An opt tool always has an engine, but by default one that drops everything.
+void moe::report(const Verdict &verdict) {
   constexpr auto options =
       remark::RemarkOpts::name("Window").category("moe-fuse");
   auto *emit = verdict.isOptional ? remark::analysis : remark::missed;

@@ -19,6 +19,10 @@ struct Verdict {
   bool isOptional = false;
 };
 
+/// Gives the remark to the context's remark engine if that asks for it, and
+/// otherwise emits a diagnostic.
+void report(const Verdict &verdict);
+
 /// When a gather of a matrix folds into kernels that can take it.
 enum class GatherFolding : uint8_t { WhereFaster, Always, Never };
 

@@ -40,6 +40,17 @@ def ApplyRecipePass : Pass<"moe-apply-recipe", "::mlir::ModuleOp"> {
   ];
 }
 
+def HoistRowScalesPass : Pass<"moe-hoist-row-scales", "::mlir::ModuleOp"> {
+  let summary = "Moves a scaling of a linear's rows into the activation before";
+  let description = [{
+    Merges each activation that only scales or clears the rows of a linear's
+    result into the activation that feeds the linear, and scales the bias alike.
+    That moves a rounding, so fusion never does it unasked. Each scaling gets a
+    remark.
+  }];
+  let dependentDialects = ["::mlir::moe::MoEDialect"];
+}
+
 def SetTargetPass : Pass<"moe-set-target", "::mlir::ModuleOp"> {
   let summary = "Records the target on the module";
   let description = [{
