@@ -1,4 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
+if(SKBUILD)
+  include(cmake/MoEFuseWheel.cmake)
+endif()
 project(MoEFuse VERSION 0.1.0 LANGUAGES C CXX)
 
 option(MOEFUSE_STATIC_MLIR
