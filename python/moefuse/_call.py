@@ -11,6 +11,7 @@ from ._destinations import Destinations, fill_buffers
 from ._explain import current_recorder
 from ._formulas import ActivationLike, identify
 from ._ir import DESTINATION, RESULT, SCALE, Formula, Function
+from ._launch import PreparedLaunch
 from ._operands import Facts, Operands, flatten, gather_facts
 from ._options import Flags, current_flags
 from ._plans import Plan, get_plan
@@ -19,6 +20,9 @@ Activations = Sequence[ActivationLike | Formula]
 #: Checks the operands, and builds the function. It also takes the entry point's settings, and
 #: whether gradients are wanted.
 Build = Callable[[Mapping[str, Facts], Activations, Any, bool], Function]
+#: A call without its operands: the builder, its settings and flags, the options in force, and the
+#: activations' identities.
+_Request = tuple[Build, Hashable, Flags, Flags, tuple[Hashable | None, ...]]
 
 _count_dispatch_modes = torch._C._len_torch_dispatch_stack
 _is_jit_tracing = torch._C._is_tracing
@@ -28,6 +32,9 @@ _STANDALONE_ROW_OPERANDS = ("x", "input", "scale", "q", "q.scale", "gate_up", "e
 
 _MAX_PLANS = 1024
 _plans: dict[Hashable, Plan] = {}
+#: Enough for a decoder's batches in each kind of layer.
+_MAX_LAUNCHES = 4096
+_launches: dict[Hashable, PreparedLaunch | None] = {}
 
 
 def call(
@@ -72,7 +79,8 @@ def call_standalone(
         return _call_standalone_op(text, operands, buffers)
     first: Any = next(iter(operands.values()))
     row_operands = _STANDALONE_ROW_OPERANDS if first.dim() == 2 else ()
-    plan = _find_plan(build, operands, row_operands, 0, (), settings, ())
+    request = _identify_request(build, (), settings, ())
+    plan = _find_plan(request, operands, row_operands, 0, ())
     if forward_ad._current_level >= 0:
         _refuse_tangents(operands)
     if _count_dispatch_modes() or _is_jit_tracing():
@@ -149,18 +157,22 @@ def _refuse_tangents(operands: Operands) -> None:
             raise NotImplementedError("moefuse has no forward-mode derivative")
 
 
+def _identify_request(
+    build: Build, activations: Activations, settings: Hashable, flags: Flags
+) -> _Request:
+    return build, settings, flags, current_flags.get(), tuple(map(identify, activations))
+
+
 def _find_plan(
-    build: Build,
+    request: _Request,
     operands: Operands,
     row_operands: Sequence[str],
     row_axis: int,
     activations: Activations,
-    settings: Hashable,
-    flags: Flags,
 ) -> Plan:
     # The key holds all that _make_plan looks at, except the row count.
-    identities, is_grad_enabled = [*map(identify, activations)], torch.is_grad_enabled()
-    parts: list[Hashable] = [build, settings, flags, current_flags.get(), *identities]
+    is_grad_enabled = torch.is_grad_enabled()
+    parts: list[Hashable] = [request]
     strided = torch.strided
     tensor: Any
     for name, tensor in operands.items():
@@ -181,6 +193,7 @@ def _find_plan(
     key = tuple(parts)
 
     if (plan := _plans.get(key)) is None:
+        build, settings, flags, _, identities = request
         plan = _make_plan(build, operands, activations, settings, flags, is_grad_enabled)
         if None not in identities:
             if len(_plans) >= _MAX_PLANS:
@@ -193,6 +206,26 @@ def _find_plan(
     return plan
 
 
+def _identify_launch(request: _Request, operands: Mapping[str, Any]) -> Hashable | None:
+    """All of a plain call but its addresses. None if it has a gradient, or something watches it."""
+    if (
+        forward_ad._current_level >= 0
+        or _count_dispatch_modes()
+        or _is_jit_tracing()
+        or current_recorder.get()
+    ):
+        return None
+    is_grad_enabled, strided = torch.is_grad_enabled(), torch.strided
+    parts: list[Hashable] = [request]
+    for name, tensor in operands.items():
+        if type(tensor) is tuple or tensor.layout is not strided:
+            return None
+        if is_grad_enabled and tensor.requires_grad:
+            return None
+        parts += (name, tensor.shape, tensor.stride(), tensor.dtype, tensor.device)
+    return tuple(parts)
+
+
 def _run_call(
     build: Build,
     operands: Operands,
@@ -202,9 +235,15 @@ def _run_call(
     destinations: Destinations | None,
     flags: Flags,
 ) -> torch.Tensor:
+    request = _identify_request(build, activations, settings, flags)
+    # Decode is bound by the host, so a call that was seen before skips every check that it passed.
+    key = _identify_launch(request, operands) if destinations is None else None
+    if key and (launch := _launches.get(key)) and (result := launch.run(operands)) is not None:
+        return result
+
     first: Any = operands[row_operands[0]]
     axis = max(first.dim() - 2, 0)
-    plan = _find_plan(build, operands, row_operands, axis, activations, settings, flags)
+    plan = _find_plan(request, operands, row_operands, axis, activations)
     _check_rows(operands, row_operands[1:], first.shape[axis], axis)
     if plan.is_training:
         return _autograd.apply(plan, operands, destinations)
@@ -216,4 +255,9 @@ def _run_call(
     device = first.device
     launcher = plan.load(device).forward
     buffers = destinations.get_forward_buffers(launcher, operands) if destinations else {}
-    return cast(torch.Tensor, launcher.run(operands, device, buffers)[RESULT])
+    result = cast(torch.Tensor, launcher.run(operands, device, buffers)[RESULT])
+    if key and key not in _launches and None not in request[-1]:
+        if len(_launches) >= _MAX_LAUNCHES:
+            _launches.clear()
+        _launches[key] = launcher.prepare(operands, device)
+    return result

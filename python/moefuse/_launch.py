@@ -3,7 +3,7 @@
 import functools
 from array import array
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -113,12 +113,28 @@ class Launcher:
                 stand_ins.append((given, stand_in))
                 port.place(words, stand_in, held)
 
-        self._launch(words.buffer_info()[0], workspace_size, device)
+        self.launch(words.buffer_info()[0], workspace_size, device)
         for buffer, stand_in in stand_ins:
             _copy(buffer, stand_in)
         return results
 
-    def _launch(self, descriptors: int, size: int, device: torch.device) -> None:
+    def prepare(self, operands: Mapping[str, Any], device: torch.device) -> "PreparedLaunch | None":
+        """For a function of one result, and stacked operands that `run` has taken.
+
+        None if their strides make it copy one.
+        """
+        rows = self.count_rows(operands)
+        template, workspace_size = self._describe(rows)
+        words = template[:]
+        for port in self.arguments:
+            given = operands[port.name]
+            if not port.is_dense(given) and not port.place(words, given, []):
+                return None
+        (result,) = self.results
+        shape = result.get_logical_shape(rows)
+        return PreparedLaunch(self, words, workspace_size, shape, device)
+
+    def launch(self, descriptors: int, size: int, device: torch.device) -> None:
         program, index = self._program, self._index
         start = 0
         if size:
@@ -147,3 +163,29 @@ class Launcher:
         for port, operand in list_given():
             if isinstance(reason := port.fit(operand), str):
                 recorder.note(f"{port.name} is copied at each call: {reason}")
+
+
+class PreparedLaunch(NamedTuple):
+    """All of a call but its addresses."""
+
+    launcher: Launcher
+    template: "array[int]"
+    workspace_size: int
+    result_shape: tuple[int, ...]
+    device: torch.device
+
+    def run(self, operands: Mapping[str, Any]) -> torch.Tensor | None:
+        """None if an operand's address makes it need a copy."""
+        launcher, template, workspace_size, shape, device = self
+        words = template[:]
+        for port in launcher.arguments:
+            words[port.at] = address = operands[port.name].data_ptr()
+            if address < MAX_OFFSET:
+                check_memory(port.name, operands[port.name])
+            if address % port.alignment:
+                return None
+        port = launcher.results[0]
+        result = torch.empty(*shape, dtype=port.dtype, device=device)
+        words[port.at] = result.data_ptr()
+        launcher.launch(words.buffer_info()[0], workspace_size, device)
+        return result

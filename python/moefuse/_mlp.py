@@ -1,6 +1,7 @@
 """grouped_mlp and experts."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 
@@ -26,6 +27,8 @@ from ._window import ROW_OPERANDS, TOKEN_OPERANDS, Window, build_layer, build_wi
 
 Weight = AnyTensor | PerExpert
 Bias = torch.Tensor | PerExpert
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 def grouped_mlp(
@@ -150,23 +153,28 @@ def _gather(
 
     operands: Operands = {}
     formats: Formats = {}
-    add_operand(operands, formats, "x", x)
-    for name, weight in (*_split_pair("w1", w1), ("w2", w2)):
-        if isinstance(weight, PerExpert):
-            add_experts(operands, formats, name, weight.tensors)
-        else:
-            add_operand(operands, formats, name, weight)
+    if type(x) in _PLAIN and type(w1) in _PLAIN and type(w2) in _PLAIN:
+        operands.update(x=x, w1=w1, w2=w2)  # type: ignore[call-overload]
+    else:
+        add_operand(operands, formats, "x", x)
+        for name, weight in (*_split_pair("w1", w1), ("w2", w2)):
+            if isinstance(weight, PerExpert):
+                add_experts(operands, formats, name, weight.tensors)
+            else:
+                add_operand(operands, formats, name, weight)
     if b1 is not None:
         for name, bias in _split_pair("b1", b1):
             operands[name] = _stack_bias(name, bias)
     if b2 is not None:
         operands["b2"] = _stack_bias("b2", b2)
-    if cast := find_autocast_dtype(get_tensors(operands["x"])[0]):
+    first: Any = operands["x"]
+    if cast := find_autocast_dtype(first):
         operands = {
             name: operand if name.endswith(SCALE) else autocast(operand, cast)
             for name, operand in operands.items()
         }
-    dtype = _find_dtype(operands, formats, out_dtype, cast)
+    is_like_x = cast is None and out_dtype is None and "x" not in formats
+    dtype = first.dtype if is_like_x else _find_dtype(operands, formats, out_dtype, cast)
     operands.update(others)
 
     if recipe is None:

@@ -72,7 +72,7 @@ class Port:
     def get_stored_shape(self, rows: int) -> tuple[int, ...]:
         return (self._first or (rows * self._factor + self._offset) // self._divisor, *self._rest)
 
-    def _get_logical_shape(self, rows: int) -> tuple[int, ...]:
+    def get_logical_shape(self, rows: int) -> tuple[int, ...]:
         shape = self.get_stored_shape(rows)
         return swap_last(shape) if self.transposed else shape
 
@@ -93,7 +93,7 @@ class Port:
         return stored.mT.detach() if self.transposed else stored
 
     def check(self, operand: Operand, rows: int, device: torch.device, label: str = "") -> None:
-        shape = self._get_logical_shape(rows)
+        shape = self.get_logical_shape(rows)
         if type(operand) is tuple:
             shape = shape[1:]
         for tensor in get_tensors(operand):
@@ -151,7 +151,7 @@ class MaskedPort(Port):
         super().__init__(described, index, function)
         self._groups = function.masked_groups
 
-    def _get_logical_shape(self, rows: int) -> tuple[int, ...]:
+    def get_logical_shape(self, rows: int) -> tuple[int, ...]:
         return (self._groups, rows // self._groups, *self._rest)
 
     def count_rows(self, operand: Operand) -> int:
@@ -160,7 +160,7 @@ class MaskedPort(Port):
         return self._groups * tensor.shape[1] if tensor.dim() > 1 else 0
 
     def allocate(self, rows: int, device: torch.device) -> torch.Tensor:
-        tensor = torch.empty(*self._get_logical_shape(rows), dtype=self.dtype, device=device)
+        tensor = torch.empty(*self.get_logical_shape(rows), dtype=self.dtype, device=device)
         # Autograd would carry on with whatever the dead rows held.
         return tensor.zero_() if self.name.endswith(GRAD) else tensor
 

@@ -58,6 +58,10 @@ def _is_library(module_name: str | None) -> bool:
     return (module_name or "").partition(".")[0] in _LIBRARIES
 
 
+def _is_plain_library_function(function: types.FunctionType) -> bool:
+    return not function.__closure__ and _is_library(function.__globals__.get("__name__"))
+
+
 def _scan_reads(code: types.CodeType) -> Iterator[_Read]:
     read: _Read | None = None
     for instruction in dis.get_instructions(code):
@@ -106,7 +110,7 @@ def _visit_function(function: types.FunctionType, path: _Path, owner: object = _
     variables = _get_closure(function)
     if _is_library(scope.get("__name__")) and owner is _MISSING:
         # A decorator's closure holds the user's function.
-        return (code, _visit_all(variables.values(), path)) if variables else function
+        return code, _visit_all(variables.values(), path)
     if owner is not _MISSING:
         variables[code.co_varnames[0]] = owner
     parts: list[object] = [code]
@@ -184,6 +188,8 @@ def _visit(value: Any, path: _Path) -> object:
     if cls is float:
         # Unlike the number, this tells the zeros apart and is equal for NaN.
         return cls, value.hex()
+    if cls is types.FunctionType and _is_plain_library_function(value):
+        return value
     if id(value) in path:
         return path.index(id(value))
     if len(path) == _MAX_DEPTH:
