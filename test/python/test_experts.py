@@ -77,6 +77,12 @@ def test_layer_on_the_cpu(name):
     assert explain_for_hopper(LAYERS_ON_CPU[name]).fused
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("recipe", ["fp8_row", "fp8_tensor"])
+def test_training_with_the_other_recipes(recipe):
+    assert_on_fp8_tensor_cores(LAYER.quantized(recipe).check("cuda"))
+
+
 @pytest.mark.parametrize("name", [name for name in reference.NAMED if "defaults" not in name])
 def test_every_named_activation_fuses(name):
     with moefuse.options(backend="hopper"):
@@ -303,6 +309,18 @@ def test_results_repeat_beside_a_competing_stream(layer):
     call = functools.partial(layer.bind(arguments), dy)
     for got in repeat_beside_a_competing_stream(call, 50, rival=call):
         training.assert_same(got, want)
+
+
+@pytest.mark.gpu
+def test_short_groups_do_not_overrun_the_tile_queue():
+    """A wgrad's tiles of one step fill it while gathers hold up its readers. A race would hang."""
+    layer = FOLDABLE.but(experts=512, tokens=2048, hidden=512)
+    arguments, dy = layer.make("cuda")
+    with moefuse.options(_fold_gathers="always"):
+        call = functools.partial(layer.bind(arguments), dy)
+        want = call()
+        for _ in range(500):
+            training.assert_same(call(), want)
 
 
 @pytest.mark.gpu

@@ -23,6 +23,8 @@ _SERVING = {"given": ("x", "w1", "w2"), "trained": ()}
 WINDOWS = {
     "biased": PLAIN,
     "fp8_block": Window("fp8_block", CASE),
+    "fp8_row": Window("fp8_row", CASE),
+    "fp8_tensor": Window("fp8_tensor", CASE),
     "serve-fp8_block": Window("fp8_block", CASE, **_SERVING),
     "serve-fp8_row": Window("fp8_row", CASE, **_SERVING),
     "serve-fp8_tensor": Window("fp8_tensor", CASE, given=("w1", "w2"), trained=()),
