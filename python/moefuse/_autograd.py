@@ -146,7 +146,9 @@ class _Function(torch.autograd.Function):
         # Backward may run on another thread, which sees neither the options nor the recorder.
         ctx.plan, ctx.destinations, ctx.recorder = plan, destinations, current_recorder.get()
         # On the meta device an op would only make shapes, and explain would see nothing of it.
-        ctx.uses_ops = destinations is None and not tensors[0].is_meta
+        # A tracer's tensors, which may claim that device too, need the op.
+        is_meta = tensors[0].is_meta and type(tensors[0]) in (torch.Tensor, torch.nn.Parameter)
+        ctx.uses_ops = destinations is None and not is_meta
         executable = (destinations.adapt(plan) if destinations else plan).load(device)
         launcher = executable.forward
         if ctx.uses_ops:

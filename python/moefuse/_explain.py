@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import re
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -21,6 +21,15 @@ class Remark(NamedTuple):
     #: "passed", "missed" or "analysis".
     kind: str
     message: str
+
+
+def read_remarks(description: Any) -> tuple[Remark, ...]:
+    return tuple(Remark._make(map(each.get, Remark._fields)) for each in description["remarks"])
+
+
+def is_fused(remarks: Sequence[Remark]) -> bool:
+    has_window = any(_FUSED_WINDOW.match(remark.message) for remark in remarks)
+    return has_window and all(remark.kind != "missed" for remark in remarks)
 
 
 class Kernel(NamedTuple):
@@ -54,11 +63,10 @@ class Explanation:
     @property
     def fused(self) -> bool:
         """Whether there was a window, and every window fused whole."""
-        has_window = any(_FUSED_WINDOW.match(remark.message) for remark in self.remarks)
-        return has_window and all(remark.kind != "missed" for remark in self.remarks)
+        return is_fused(self.remarks)
 
     def __str__(self) -> str:
-        if not self.ir:
+        if not (self.ir or self.remarks or self.notes):
             return "The function made no moefuse call."
         messages = [remark.message for remark in self.remarks]
         choices = [message for message in messages if message.startswith(_CHOSEN_BACKEND)]
@@ -70,7 +78,7 @@ class Explanation:
                 f"{kernel.name}{f' on {kernel.backend}' if kernel.backend else ''}: {kernel.spec}"
                 for kernel in self.kernels
             ],
-            "IR after fusion": [self.fused_ir.rstrip()],
+            "IR after fusion": self.fused_ir.rstrip().splitlines(),
         }
         return "\n\n".join(
             title + ":\n" + textwrap.indent("\n".join(lines), "  ")
@@ -88,6 +96,11 @@ class Recorder:
         # Ordered sets: a model's layers share their programs.
         self.programs: dict[Program, None] = {}
         self._notes: dict[str, None] = {}
+        self._misses: dict[Remark, None] = {}
+
+    def miss(self, message: str) -> None:
+        """Records work that was left to PyTorch, and so is in no program."""
+        self._misses[Remark("missed", message)] = None
 
     def note(self, text: str) -> None:
         self._notes[text] = None
@@ -102,10 +115,10 @@ class Recorder:
 
     def summarize(self, result: object) -> Explanation:
         descriptions = [program.describe() for program in self.programs]
-        remarks = [remark for each in descriptions for remark in each["remarks"]]
+        remarks = [remark for each in descriptions for remark in read_remarks(each)]
         kernels = [kernel for each in descriptions for kernel in each["kernels"]]
         return Explanation(
-            remarks=tuple(Remark._make(map(r.get, Remark._fields)) for r in remarks),
+            remarks=(*remarks, *self._misses),
             notes=tuple(self._notes),
             kernels=tuple(Kernel._make(map(k.get, Kernel._fields)) for k in kernels),
             ir="\n// -----\n\n".join(program.source for program in self.programs),

@@ -183,7 +183,7 @@ def _spell_routing_type(ids: Value) -> str:
 class Builder:
     """Ops name their groups and their routing by the argument that they come from.
 
-    It holds sizes, unless it was given to `add_masked_groups` or `add_route`.
+    It holds sizes, unless it was given to `add_ends`, `add_masked_groups` or `add_route`.
     """
 
     def __init__(self) -> None:
@@ -205,6 +205,10 @@ class Builder:
             return ""
         groups = self._get_groups(sizes)
         return f" by {groups.name} : {groups.type}"
+
+    def add_ends(self, ends: Value) -> None:
+        groups = self._name_groups(ends, ends.shape[0])
+        self._body.append(f"{groups.name} = moe.groups ends %{ends.name} : {ends.type}")
 
     def add_masked_groups(self, counts: Value) -> None:
         groups = self._name_groups(counts, counts.shape[0], is_masked=True)
@@ -270,8 +274,20 @@ class Builder:
         inputs = [("pair" if is_pair else "each", source) for source in sources]
         if scale:
             inputs.append(("row", scale))
+        return self.add_elementwise(result, formula, inputs, sizes, interleave, bool(scale))
+
+    def add_elementwise(
+        self,
+        result: Value,
+        formula: Formula,
+        inputs: Sequence[tuple[str, Value]],
+        sizes: Value | None,
+        interleave: int | None,
+        is_scaled: bool = False,
+    ) -> Value:
+        """An activation of `inputs`, which have their roles. The last may scale the formula."""
         operands = ", ".join(f"{role} %{value.name}" for role, value in inputs)
-        op = f"%{name} = moe.activation {formula.shorthand}({operands})"
+        op = f"%{result.name} = moe.activation {formula.shorthand}({operands})"
         op += self._spell_grouping(sizes)
         if interleave:
             op += f" interleave {interleave}"
@@ -279,7 +295,7 @@ class Builder:
         if formula.shorthand:
             self._body += [op, types]
         else:
-            self._body += [op, types + " {", *_spell_region(formula, scale is not None)]
+            self._body += [op, types + " {", *_spell_region(formula, is_scaled)]
         return result
 
     def add_masked_activation(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ._capi import Program, find_target, get_version
-from ._explain import current_recorder
+from ._explain import Remark, current_recorder, read_remarks
 from ._ir import Function
 from ._ir import Value as Argument
 from ._launch import Launcher
@@ -54,6 +54,8 @@ class Plan:
         self.tensors = function.list_tensors()
         self._forced_target = dict(flags).get("target")
         self._executables: dict[str, Executable] = {}
+        #: Compiled to be judged, and not yet loaded.
+        self._candidates: dict[str, Executable] = {}
 
     @functools.cached_property
     def text(self) -> str:
@@ -74,12 +76,20 @@ class Plan:
     def name_tensors(self, tensors: Sequence[torch.Tensor]) -> Operands:
         return unflatten(self.tensors, tensors)
 
+    def list_remarks(self, device: torch.device) -> tuple[Remark, ...]:
+        """What the compiler would say on `load`. It builds no kernel, and explain sees nothing."""
+        recorder = current_recorder.get()
+        target = (recorder and recorder.target) or _find_target(device, self._forced_target)
+        if (executable := self._executables.get(target) or self._candidates.get(target)) is None:
+            executable = self._candidates[target] = self._compile(target, device)
+        return read_remarks(executable.program.describe())
+
     def load(self, device: torch.device) -> Executable:
         """Compiles on first use: for the device, unless explain or precompile names a target."""
         recorder = current_recorder.get()
         target = (recorder and recorder.target) or _find_target(device, self._forced_target)
         if (executable := self._executables.get(target)) is None:
-            executable = self._compile(target, device)
+            executable = self._candidates.pop(target, None) or self._compile(target, device)
             # In parallel, where first launches would compile them one by one.
             if recorder is None and target != "cpu":
                 executable.program.build_kernels()

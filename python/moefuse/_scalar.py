@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -32,6 +32,10 @@ class Value:
         self.template = template
         self.operands = operands
         self.is_condition = is_condition
+
+    @property
+    def op(self) -> str:
+        return self.template.partition(" ")[0]
 
     def __neg__(self) -> Value:
         return apply("arith.negf", self)
@@ -110,6 +114,27 @@ def round_to(narrow_type: str, x: Scalar) -> Value:
     return Value(f"arith.extf {{}} : {narrow_type} to f32", narrow)
 
 
+def list_nodes(result: Value) -> list[Value]:
+    """The nodes of an expression, once each, and operands before their users."""
+    nodes: dict[Value, None] = {}
+    pending = [result]
+    while pending:
+        if missing := [operand for operand in pending[-1].operands if operand not in nodes]:
+            pending += reversed(missing)
+        else:
+            nodes[pending.pop()] = None
+    return list(nodes)
+
+
+def substitute(result: Value, replacements: Mapping[Value, Value]) -> Value:
+    copies = dict(replacements)
+    for value in list_nodes(result):
+        if value not in copies:
+            operands = (copies[operand] for operand in value.operands)
+            copies[value] = Value(value.template, *operands, is_condition=value.is_condition)
+    return copies[result]
+
+
 class Region(NamedTuple):
     """A scalar function as text. Equal computations have equal regions."""
 
@@ -122,13 +147,7 @@ def make_region(arguments: Sequence[Value], result: Value) -> Region:
     """Spells the ops that `result` needs, once each. An argument's template is its name."""
     names = {argument: argument.template for argument in arguments}
     ops: dict[str, str] = {}
-    pending = [result]
-    while pending:
-        value = pending[-1]
-        if unnamed := [operand for operand in value.operands if operand not in names]:
-            pending += reversed(unnamed)
-            continue
-        pending.pop()
+    for value in list_nodes(result):
         if value not in names:
             text = value.template.format(*(names[operand] for operand in value.operands))
             names[value] = ops.setdefault(text, f"%v{len(ops)}")

@@ -8,6 +8,7 @@ branch that is not taken stays finite, or its derivative would be zero times inf
 import functools
 import math
 import numbers
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -24,6 +25,17 @@ _SOFTPLUS_IS_LINEAR = 20.0
 _ASINH_IS_LOGARITHM = 1e4
 _MAX_F32 = 3.4028234663852886e38
 _MAX_UNROLLED_POWER = 64
+_INPLACE_OPERATOR = re.compile(
+    r"i(add|sub|mul|(true|floor)?div|mod|pow|and|or|xor|[lr]shift|matmul)"
+)
+
+
+def parse_name(name: str) -> tuple[str, bool]:
+    """A function's key in RULES, and whether its name says that it works in place."""
+    stem = name.strip("_").removeprefix("special_")
+    if _INPLACE_OPERATOR.fullmatch(stem):
+        return stem[1:], True
+    return stem, name.endswith("_") and not name.endswith("__")
 
 
 def _rule(*aliases: str) -> Callable[[_R], _R]:

@@ -14,7 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from .._scalar import Region, Scalar, Value, as_condition, as_float, make_region, round_to
-from .rules import RULES
+from .rules import RULES, parse_name
 
 _ARGUMENT_NAMES = {1: ("value",), 2: ("gate", "up")}
 _NARROW_TYPES = {torch.bfloat16: "bf16", torch.float16: "f16"}
@@ -26,7 +26,6 @@ _CASTS = {
 }
 _FILLS = {"zeros_like": 0, "ones_like": 1}
 _CONSTANTS = {"full_like", "tensor", "as_tensor", "scalar_tensor", "new_tensor", *_FILLS}
-_INPLACE_OPERATORS = {"iadd", "isub", "imul", "idiv", "itruediv", "ipow", "iand", "ior", "ixor"}
 _READS_VALUES = {"__bool__", "__float__", "__int__", "__index__", "item", "tolist", "numpy"}
 _QUERIES = {"dtype", "device", "is_floating_point"}
 
@@ -40,6 +39,14 @@ def _get_name(function: Any) -> str:
         return f"torch.ops.{function}"
     name: str = function.__name__
     return function.__self__.__name__ if name in ("__get__", "__set__") else name
+
+
+def convert(value: Scalar, dtype: torch.dtype) -> Value:
+    if dtype in _NARROW_TYPES:
+        return round_to(_NARROW_TYPES[dtype], value)
+    if dtype not in (torch.float32, torch.bool):
+        raise TypeError(f"the type must be float32, bfloat16, float16 or bool, not {dtype}")
+    return as_condition(value) if dtype == torch.bool else as_float(value)
 
 
 class _Tracer(TorchFunctionMode):
@@ -102,13 +109,6 @@ class _Tracer(TorchFunctionMode):
         except (TypeError, ArithmeticError) as error:
             raise _UntraceableError(f"in its call of {name}, {error}") from None
 
-    def _convert(self, value: Scalar, dtype: torch.dtype) -> Value:
-        if dtype in _NARROW_TYPES:
-            return round_to(_NARROW_TYPES[dtype], value)
-        if dtype not in (torch.float32, torch.bool):
-            raise TypeError(f"the type must be float32, bfloat16, float16 or bool, not {dtype}")
-        return as_condition(value) if dtype == torch.bool else as_float(value)
-
     def _cast(self, name: str, source: torch.Tensor, rest: list[Any]) -> torch.Tensor:
         dtypes = (v.dtype if isinstance(v, torch.Tensor) else v for v in (_CASTS.get(name), *rest))
         dtype = next((v for v in dtypes if isinstance(v, torch.dtype)), None)
@@ -117,7 +117,7 @@ class _Tracer(TorchFunctionMode):
         if dtype is None or (dtype == source.dtype and dtype not in _NARROW_TYPES):
             return source
         # Arithmetic is in f32 whatever the dtype, so even a cast that keeps it has to round.
-        return self.make_placeholder(self._convert(self.get_value(source), dtype), dtype)
+        return self.make_placeholder(convert(self.get_value(source), dtype), dtype)
 
     def _make_constant(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         fill = _FILLS.get(name, kwargs.get("fill_value", args[-1] if args else None))
@@ -126,15 +126,13 @@ class _Tracer(TorchFunctionMode):
         like = args[0].dtype if args and isinstance(args[0], torch.Tensor) else None
         default = torch.bool if isinstance(fill, bool) else torch.float32
         dtype = kwargs.get("dtype") or like or default
-        return self.make_placeholder(self._convert(float(fill), dtype), dtype)
+        return self.make_placeholder(convert(float(fill), dtype), dtype)
 
     def _apply_rule(
         self, name: str, args: Sequence[Any], kwargs: dict[str, Any], tensors: list[torch.Tensor]
     ) -> torch.Tensor:
-        stem = name.strip("_").removeprefix("special_")
-        inplace = kwargs.pop("inplace", name.endswith("_") and not name.endswith("__"))
-        if stem in _INPLACE_OPERATORS:
-            stem, inplace = stem[1:], True
+        stem, inplace = parse_name(name)
+        inplace = kwargs.pop("inplace", inplace)
         if stem not in RULES:
             raise _UntraceableError(
                 f"it uses {name}, which is not a supported elementwise function"
