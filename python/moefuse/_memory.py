@@ -49,7 +49,7 @@ def _find_values(wrapper: Any) -> Tensor | None:
     """
     if torch.overrides.has_torch_function_unary(wrapper):
         return None
-    names = wrapper.__tensor_flatten__()[0] if hasattr(wrapper, "__tensor_flatten__") else ()
+    names = wrapper.__tensor_flatten__()[0] if hasattr(wrapper, "__tensor_flatten__") else []
     if len(names) != 1:
         return None
     try:
