@@ -10,7 +10,7 @@ from ._destinations import Destinations
 from ._formats import Recipe, as_recipe
 from ._formulas import ActivationLike
 from ._gathering import AnyTensor, Formats, add_experts, add_operand, add_static_scale
-from ._ir import SCALE, WHOLE
+from ._ir import SCALE, WHOLE, Formula
 from ._operands import (
     FLOATS,
     Operands,
@@ -187,8 +187,8 @@ def _gather(
     return operands, Window(interleave, dtype, tuple(formats.items()), recipe._freeze())
 
 
-def _prepare(activation: ActivationLike, operands: Operands) -> Activations:
-    if not torch.compiler.is_dynamo_compiling():
+def _prepare(activation: ActivationLike | Formula, operands: Operands) -> Activations:
+    if not torch.compiler.is_dynamo_compiling() or isinstance(activation, Formula):
         return (activation,)
     from ._dynamo import freeze
 
