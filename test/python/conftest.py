@@ -4,7 +4,13 @@ import pytest
 import torch
 
 pytest.register_assert_rewrite(
-    "backend_cases", "cases", "layer_cases", "quantized_cases", "reference", "training"
+    "backend_cases",
+    "cases",
+    "layer_cases",
+    "quantized_cases",
+    "reference",
+    "training",
+    "transformers_cases",
 )
 # The tensors are small, and on a busy machine PyTorch's threads would mostly wait for each other.
 torch.set_num_threads(1)

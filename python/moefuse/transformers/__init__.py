@@ -1,0 +1,14 @@
+"""Importing this registers `experts_implementation="moefuse"` with transformers."""
+
+try:
+    from transformers.integrations.finegrained_fp8 import ALL_FP8_EXPERTS_FUNCTIONS as _FP8_REGISTRY
+    from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS as _REGISTRY
+except ImportError as error:
+    raise ImportError(f"moefuse.transformers needs transformers 5.17 or later: {error}") from error
+
+from . import _experts, _fp8
+
+__all__: list[str] = []
+
+_REGISTRY.register("moefuse", _experts.forward)
+_FP8_REGISTRY.register("moefuse", _fp8.forward)
