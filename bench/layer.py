@@ -1,14 +1,16 @@
 """The layer suites: unsorted tokens with their top-k ids and weights, in and out."""
 
 import functools
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
 from . import routed, training, workload
 from .common import NAMED, Row, Settings, bind_layer, build_kernels, measure
+from .routed import RoutedInputs
 from .shapes import Shape
-from .workload import BASELINE_TOLERANCE, FORMULAS, TOLERANCE, Call
+from .workload import BASELINE_TOLERANCE, FORMULAS, TOLERANCE, Call, Formula
 
 
 def run_layer_forward(shape: Shape, settings: Settings) -> Row:
@@ -29,9 +31,12 @@ def run_layer_forward(shape: Shape, settings: Settings) -> Row:
     return {**measure(calls, settings.device), "error": error, "kernels": kernels}
 
 
-@torch.enable_grad()
-def run_layer_training(shape: Shape, settings: Settings) -> Row:
-    inputs, formula = routed.make_inputs(shape, settings.device), FORMULAS[shape.activation]
+def make_steps(
+    inputs: RoutedInputs,
+    formula: Formula,
+    product: Call,
+    baselines: Mapping[str, Callable[[], Call]],
+) -> training.Steps:
     leaves = [inputs.x, inputs.w1, inputs.w2, inputs.expert_weights]
     dy = torch.randn_like(inputs.x)
 
@@ -39,14 +44,19 @@ def run_layer_training(shape: Shape, settings: Settings) -> Row:
         y, dx, dw1, dw2, ds = training.compute_reference(inputs.sort(), formula, inputs.gather(dy))
         return [inputs.unsort(y).sum(1), inputs.unsort(dx).sum(1), dw1, dw2, inputs.unsort(ds)]
 
-    steps = training.Steps(
+    return training.Steps(
         leaves,
         dy,
-        product=bind_layer(inputs, NAMED[shape.activation]),
-        baselines={
-            "compiled": functools.partial(routed.make_pytorch, inputs, formula, compiled=True)
-        },
+        product,
+        baselines,
         make_dense=lambda: training.make_dense(inputs.sort(), inputs.gather(dy)),
         compute_reference=compute_reference,
     )
+
+
+@torch.enable_grad()
+def run_layer_training(shape: Shape, settings: Settings) -> Row:
+    inputs, formula = routed.make_inputs(shape, settings.device), FORMULAS[shape.activation]
+    baselines = {"compiled": functools.partial(routed.make_pytorch, inputs, formula, compiled=True)}
+    steps = make_steps(inputs, formula, bind_layer(inputs, NAMED[shape.activation]), baselines)
     return steps.race(settings) | {"pre_activation": 2 * shape.rows * shape.columns}

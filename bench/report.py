@@ -18,6 +18,9 @@ _LABELS = {
     "bf16": "moefuse bf16",
     "deepgemm": "DeepGEMM bf16",
     "deepgemm-fp8": "DeepGEMM FP8",
+    "default": "transformers' default",
+    "inductor": "default under Inductor",
+    "backend": 'default under backend="moefuse"',
     "lambda": "moefuse with a lambda",
     "fp8_block-unfused": "fp8_block, unfused",
     "fp8_block-partly": "fp8_block, partly fused",
@@ -101,6 +104,19 @@ def _format_training(rows: Rows) -> str:
             line.append(f"{row['memory']['moefuse']['kept'] / row['pre_activation']:.2f}×")
     legend = "MB beyond the inputs: kept for backward, and at the peak, gradients included."
     return "\n\n".join([speeds, legend, _format_table(header, body)])
+
+
+def _format_transformers(rows: Rows) -> str:
+    body = []
+    for row in rows:
+        times, peaks = row["step"]["ms"], row["step"].get("peak", {})
+        for name, ms in times.items():
+            speed = f"{times['default'] / ms:.2f}×"
+            peak = f"{peaks[name] / 1e9:.2f}" if peaks else "-"
+            body.append([row["shape"]["name"], _LABELS.get(name, name), f"{ms:.1f}", speed, peak])
+    legend = f"A whole training step of a model with {rows[0]['step']['layers']} layers."
+    steps = _format_table(["Shape", "Experts", "Step, ms", "Speed", "Peak memory, GB"], body)
+    return "\n\n".join([_format_training(rows), legend, steps])
 
 
 def _format_fp8(rows: Rows) -> str:
@@ -219,6 +235,7 @@ def format_markdown(results: Results) -> str:
         ("decode", "Decode, with the rate at which weights are read", _format_decode),
         ("host", "The host's time for an eager forward layer", _format_host),
         ("peers", "Forward window beside DeepGEMM", _format_against_first),
+        ("transformers", "transformers' experts, forward and backward", _format_transformers),
     ):
         for subtitle, rows in _split_held_out(_get_measured(results, suite)):
             parts += [f"### {title}: {subtitle.lower()}", format_rows(rows)]

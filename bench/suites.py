@@ -13,7 +13,7 @@ from pathlib import Path
 
 import moefuse
 
-from . import peers, workload
+from . import models, peers, workload
 from .backends import prepare_backends, run_backends
 from .common import NAMED, Row, Settings, bind, build_kernels, measure
 from .decode import run_decode, run_host
@@ -117,5 +117,11 @@ SUITES = {
         peers.run_peers,
         accepts=lambda shape: shape.name in FP8_BASELINES,
         find_obstacle=peers.find_obstacle,
+    ),
+    "transformers": Suite(
+        models.run_transformers,
+        accepts=lambda shape: shape.activation == "swiglu",
+        prefers=lambda shape: shape.name == "qwen3-30b-a3b",
+        find_obstacle=models.find_obstacle,
     ),
 }

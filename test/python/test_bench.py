@@ -6,7 +6,7 @@ import json
 import pytest
 
 import moefuse
-from bench import decode, report, shapes, suites, timing
+from bench import decode, models, report, shapes, suites, timing
 from bench.__main__ import main
 
 
@@ -64,6 +64,18 @@ def test_the_layer_suites_run(tmp_path, monkeypatch):
     # One token reads two experts, each of three matrices.
     assert decoded["tokens"]["1"]["bytes"] == {"moefuse": 6 * 64 * 64 * 2, "fp8_block": 6 * 64 * 64}
     assert list(host["cases"][0]["us"]) == ["eager", "moefuse", "lambda"]
+
+
+def test_the_transformers_suite_runs(tmp_path, monkeypatch):
+    pytest.importorskip("transformers")
+    monkeypatch.setattr(models, "VOCABULARY", 64)
+    monkeypatch.setattr(models, "LAYERS", 1)
+    status, results = run(tmp_path, "--suites", "transformers")
+    [row] = results["suites"]["transformers"]
+    assert (status, list(row["ms"])) == (0, ["dense", "default", "moefuse"])
+    assert list(row["step"]["ms"]) == ["default", "moefuse"]
+    row["step"] |= {"ms": {"default": 3, "moefuse": 2}, "peak": {"default": 5e9, "moefuse": 4e9}}
+    assert "| tiny | moefuse | 2.0 | 1.50× | 4.00 |" in report.format_markdown(results)
 
 
 def test_a_peer_that_cannot_run_is_an_error_if_it_was_asked_for(tmp_path):
