@@ -1,6 +1,7 @@
 moefuse_library(MoEFuseExecution
   Features.cpp
   JIT.cpp
+  LoweredModule.cpp
   Program.cpp
   Signature.cpp
   Source.cpp

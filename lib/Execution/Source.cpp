@@ -140,6 +140,13 @@ Source::parse(std::unique_ptr<llvm::MemoryBuffer> buffer) {
   return source;
 }
 
+llvm::Expected<std::unique_ptr<Source>> Source::parseFile(StringRef path) {
+  auto file = llvm::MemoryBuffer::getFileOrSTDIN(path);
+  if (!file)
+    return llvm::createFileError(path, file.getError());
+  return parse(std::move(*file));
+}
+
 llvm::Error Source::takeError() {
   return invalidArgument("{0}",
                          StringRef(std::exchange(diagnostics, {})).rtrim());

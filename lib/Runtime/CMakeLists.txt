@@ -17,6 +17,8 @@ add_custom_command(OUTPUT KernelHeaders.inc
   DEPENDS ${kernel_headers} EmbedHeaders.cmake)
 
 add_library(moefuse_rt SHARED
+  CheckCall.cpp
+  CheckTables.cpp
   Cubins.cpp
   CuDNN/Gemms.cpp
   CuDNN/Launch.cpp

@@ -109,7 +109,7 @@ Expected<Call> Call::create(const Function &function,
     return error;
 
   for (const Parameter &parameter : signature.getResults()) {
-    SmallVector<int64_t> shape = parameter.shape;
+    std::vector<int64_t> shape = parameter.shape;
     if (parameter.rowsOf)
       shape.front() = parameter.getFirstExtent(
           signature.getRows(call.views.data(), parameter));

@@ -451,7 +451,7 @@ Expected<std::vector<Tensor>> InputMaker::make() {
     return invalidArgument("the row counts of @{0} conflict", signature.name);
 
   for (const Parameter &parameter : signature.getArguments()) {
-    SmallVector<int64_t> shape = parameter.shape;
+    std::vector<int64_t> shape = parameter.shape;
     if (parameter.rowsOf)
       shape.front() = parameter.getFirstExtent(dynamicRows);
     if (Error error = Tensor::create(parameter.type, shape)

@@ -25,12 +25,6 @@ struct Remark {
   std::string location, message;
 };
 
-/// The multiples, in bytes, that a function's launches need of a tensor's
-/// address, and of all its strides but the last. 0 if any will do.
-struct Alignment {
-  int64_t address = 0, strides = 0;
-};
-
 /// A public function of a Program, valid as long as that is.
 class Function {
 public:
@@ -51,7 +45,6 @@ private:
 
   Signature signature;
   std::vector<Alignment> alignments;
-  bool runsOnGPU = false;
   moefuse_rt_entry entry = nullptr;
   moefuse_rt_workspace_size workspaceSize = nullptr;
 };
@@ -76,10 +69,8 @@ public:
 
 private:
   Program();
-  LogicalResult lower(ModuleOp module, const PipelineOptions &options);
-  llvm::Error load(ModuleOp module);
+  llvm::Error load(ModuleOp module, bool optimize);
 
-  bool runsOnGPU = false;
   std::vector<Function> functions;
   std::vector<Remark> remarks;
   std::string fusedIR;

@@ -18,6 +18,8 @@ public:
   /// one from its SSA name, if it has that.
   static llvm::Expected<std::unique_ptr<Source>>
   parse(std::unique_ptr<llvm::MemoryBuffer> buffer);
+  /// Likewise from a file, or from standard input if `path` is "-".
+  static llvm::Expected<std::unique_ptr<Source>> parseFile(StringRef path);
 
   ModuleOp getModule() const { return *module; }
 
