@@ -14,5 +14,5 @@ moefuse_library(MoEFuseRun
   ScalarFunction.cpp
   Tensor.cpp
   Verify.cpp
-  LINK MoEFuseExecution)
+  LINK MoEFuseExecution MoEFuseToolSupport)
 moefuse_tool(moe-run MoEFuseRun moefuse_private_run_main)

@@ -2,26 +2,13 @@
 
 #include "Flags.h"
 
+#include "Support/CommandLine.h"
 #include "moefuse/Execution/Error.h"
-#include "moefuse/Pipelines/Pipelines.h"
 #include "llvm/Support/CommandLine.h"
 
 using namespace mlir;
 using namespace mlir::moe;
 namespace cl = llvm::cl;
-
-namespace {
-/// A flag with the name, help and default of one of the pipeline's options.
-template <typename T>
-class PipelineFlag : public cl::opt<T> {
-public:
-  PipelineFlag(PipelineOptions::Option<T> &option, cl::OptionCategory &category)
-      : cl::opt<T>(option.ArgStr, cl::desc(option.HelpStr), cl::cat(category),
-                   cl::init(option.getValue())) {
-    this->setCallback([&option](const T &value) { option = value; });
-  }
-};
-} // namespace
 
 /// Fails if `flag` came with one of `others`, which it would make meaningless.
 static Error
@@ -81,20 +68,9 @@ Expected<Flags> moe::parseFlags(int argc, char **argv,
       "group-sizes", cl::cat(data), cl::CommaSeparated, cl::value_desc("n,..."),
       cl::desc("The group sizes of random inputs"));
 
-  static PipelineFlag<std::string> backend(pipeline.backend, compiling),
-      features(pipeline.features, compiling),
-      recipe(pipeline.recipe, compiling), tiling(pipeline.tiling, compiling),
-      foldGathers(pipeline.foldGathers, compiling);
-  static PipelineFlag<bool> strict(pipeline.strict, compiling),
-      preciseMath(pipeline.preciseMath, compiling),
-      decode(pipeline.decode, compiling), fuse(pipeline.fuse, compiling),
-      fuseEpilogues(pipeline.fuseEpilogues, compiling),
-      hoistRowScales(pipeline.hoistRowScales, compiling),
-      differentiate(pipeline.differentiate, compiling),
-      saveActivations(pipeline.saveActivations, compiling);
+  addPipelineFlags(pipeline, compiling);
 
-  cl::AddExtraVersionPrinter(
-      [](raw_ostream &os) { os << "moefuse " MOEFUSE_VERSION "\n"; });
+  addVersionPrinter();
   cl::HideUnrelatedOptions({&running, &data, &compiling});
   cl::ParseCommandLineOptions(argc, argv, "Compiles and runs a moe function\n");
 
@@ -104,9 +80,9 @@ Expected<Flags> moe::parseFlags(int argc, char **argv,
           precompile, {entry, device, target, verify, benchmark, inPlace,
                        inputs, outputs, seed, rows, groupSizes}))
     return error;
-  for (const auto *flag : {&entry, &target, &precompile, &inputs, &outputs})
-    if (flag->getNumOccurrences() && flag->empty())
-      return invalidArgument("--{0} must not be empty", flag->ArgStr);
+  if (Error error =
+          checkNotEmpty({&entry, &target, &precompile, &inputs, &outputs}))
+    return error;
   if (!target.empty()) {
     if (target == "cpu" || device == Device::CPU)
       return invalidArgument("--target is for a GPU; --device=cpu needs none");

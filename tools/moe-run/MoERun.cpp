@@ -3,6 +3,7 @@
 #include "Call.h"
 #include "Flags.h"
 #include "Safetensors.h"
+#include "Support/CommandLine.h"
 #include "Verify.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Pass/PassManager.h"
@@ -12,7 +13,6 @@
 #include "moefuse/Execution/Source.h"
 #include "moefuse/Pipelines/Pipelines.h"
 #include "llvm/Support/InitLLVM.h"
-#include "llvm/Support/WithColor.h"
 
 using namespace mlir;
 using namespace mlir::moe;
@@ -167,10 +167,7 @@ static Error run(int argc, char **argv) {
   Expected<Flags> flags = parseFlags(argc, argv, pipeline);
   if (!flags)
     return flags.takeError();
-  auto file = llvm::MemoryBuffer::getFileOrSTDIN(flags->file);
-  if (!file)
-    return llvm::createFileError(flags->file, file.getError());
-  auto source = Source::parse(std::move(*file));
+  auto source = Source::parseFile(flags->file);
   if (!source)
     return source.takeError();
   if (Error error = derive(**source, pipeline))
@@ -212,13 +209,5 @@ static Error run(int argc, char **argv) {
 extern "C" int moefuse_private_run_main(int argc, char **argv) {
   llvm::InitLLVM initialization(argc, argv);
   outs().SetUnbuffered();
-  Error error = run(argc, argv);
-  if (!error)
-    return EXIT_SUCCESS;
-  std::string message = toString(std::move(error));
-  // The compiler's diagnostics bring their own location and label.
-  if (!StringRef(message).split('\n').first.contains(" error: "))
-    llvm::WithColor::error(llvm::errs(), "moe-run");
-  llvm::errs() << message << "\n";
-  return EXIT_FAILURE;
+  return reportOutcome("moe-run", run(argc, argv));
 }

@@ -1,0 +1,3 @@
+moefuse_library(MoEFuseToolSupport CommandLine.cpp LINK MoEFusePipelines)
+target_include_directories(MoEFuseToolSupport INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/tools>)
