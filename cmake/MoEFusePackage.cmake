@@ -59,4 +59,5 @@ install(FILES cmake/MoEFuseUpstream.cmake
 install(DIRECTORY include/moefuse ${PROJECT_BINARY_DIR}/include/moefuse
   DESTINATION include COMPONENT moefuse-mlir
   FILES_MATCHING PATTERN *.h PATTERN *.h.inc PATTERN *.td
-  PATTERN CMakeFiles EXCLUDE PATTERN Execution EXCLUDE PATTERN Host.h EXCLUDE)
+  PATTERN CMakeFiles EXCLUDE PATTERN Execution EXCLUDE
+  REGEX "Runtime/(Contract|Host|Object)\\.h$" EXCLUDE)

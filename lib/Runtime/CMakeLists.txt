@@ -43,7 +43,9 @@ add_library(moefuse_rt SHARED
   LaunchWgrad.cpp
   Libraries.cpp
   LinearOperands.cpp
+  Manifest.cpp
   NVRTC.cpp
+  Object.cpp
   Operands.cpp
   RoutingSource.cpp
   Source.cpp

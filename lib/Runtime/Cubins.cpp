@@ -65,8 +65,8 @@ static Entry &getEntry(const std::string &key) {
   return entries[key];
 }
 
-Status rt::getCubin(const std::string &source, const std::string &arch,
-                    const Cubin *&cubin, bool &wasCached) {
+static Status findOrCompile(const std::string &source, const std::string &arch,
+                            const Cubin *&cubin, bool &wasCached) {
   std::string key;
   MOEFUSE_TRY(describeCompiler(arch, key));
   key += source;
@@ -86,6 +86,55 @@ Status rt::getCubin(const std::string &source, const std::string &arch,
   return MOEFUSE_RT_OK;
 }
 
+Status rt::getCubin(const KernelSpec &variant, const std::string &region,
+                    const Cubin *&cubin) {
+  bool wasCached = false;
+  return findOrCompile(generateSource(variant, region), variant.arch, cubin,
+                       wasCached);
+}
+
+std::string rt::describeInterface(const KernelSpec &variant,
+                                  const std::string &region) {
+  // The headers have the parameters' structs, and the source has the tiling.
+  return describeInputs(variant.arch) + generateSource(variant, region);
+}
+
+namespace {
+struct AddedImages {
+  std::mutex mutex;
+  std::unordered_map<std::string, std::string> byInterface;
+};
+} // namespace
+
+static AddedImages &getAddedImages() {
+  static auto &images = *new AddedImages;
+  return images;
+}
+
+void rt::addImage(std::string interface, std::string image) {
+  AddedImages &images = getAddedImages();
+  std::lock_guard lock(images.mutex);
+  images.byInterface.try_emplace(std::move(interface), std::move(image));
+}
+
+static const std::string *findAddedImage(const std::string &interface) {
+  AddedImages &images = getAddedImages();
+  std::lock_guard lock(images.mutex);
+  auto found = images.byInterface.find(interface);
+  return found == images.byInterface.end() ? nullptr : &found->second;
+}
+
+Status rt::getImage(const KernelSpec &variant, const std::string &region,
+                    const std::string *&image) {
+  image = findAddedImage(describeInterface(variant, region));
+  if (image)
+    return MOEFUSE_RT_OK;
+  const Cubin *cubin = nullptr;
+  MOEFUSE_TRY(getCubin(variant, region, cubin));
+  image = &cubin->image;
+  return MOEFUSE_RT_OK;
+}
+
 static Status buildKernel(KernelBuild &kernel) {
   KernelSpec spec;
   MOEFUSE_TRY(readSpec(kernel.spec, spec));
@@ -98,7 +147,7 @@ static Status buildKernel(KernelBuild &kernel) {
     const std::string source = generateSource(variant, kernel.region);
     const Cubin *cubin = nullptr;
     bool wasCached = false;
-    MOEFUSE_TRY(getCubin(source, spec.arch, cubin, wasCached));
+    MOEFUSE_TRY(findOrCompile(source, spec.arch, cubin, wasCached));
     kernel.source += source;
     kernel.log += cubin->log;
     kernel.wasCached &= wasCached;

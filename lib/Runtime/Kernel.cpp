@@ -43,14 +43,12 @@ Status LoadedKernel::load(const KernelSpec &spec, const std::string &region) {
   MOEFUSE_TRY_DRIVER(cuCtxGetDevice, &device);
   MOEFUSE_TRY(checkArch(architecture, device));
   awaitsPredecessor = architecture.hasDependentLaunch();
-  const Cubin *cubin = nullptr;
-  bool wasCached = false;
-  MOEFUSE_TRY(
-      getCubin(generateSource(spec, region), spec.arch, cubin, wasCached));
+  const std::string *image = nullptr;
+  MOEFUSE_TRY(getImage(spec, region, image));
 
   RelaxedCapture relaxed;
   CUmodule module = nullptr;
-  MOEFUSE_TRY_DRIVER(cuModuleLoadData, &module, cubin->image.data());
+  MOEFUSE_TRY_DRIVER(cuModuleLoadData, &module, image->data());
   for (Phase phase : {Phase::Main, Phase::Reset, Phase::Measure, Phase::Finish})
     if (std::optional<std::string> name = getFunctionName(spec, phase))
       MOEFUSE_TRY_DRIVER(cuModuleGetFunction,

@@ -2,6 +2,8 @@
 
 #include "Launch.h"
 
+#include "Version.h"
+
 using namespace moefuse;
 using namespace moefuse::rt;
 
@@ -22,12 +24,7 @@ int32_t moefuse_rt_abi_version(void) { return MOEFUSE_RT_ABI_VERSION; }
 int32_t moefuse_rt_launch(moefuse_rt_kernel *handle,
                           const moefuse_rt_tensor *operands, int64_t rows,
                           void *scratch, void *stream) {
-  if (handle->abi_version < 1 || handle->abi_version > MOEFUSE_RT_ABI_VERSION)
-    return fail(MOEFUSE_RT_UNAVAILABLE,
-                "this program needs version " +
-                    std::to_string(handle->abi_version) +
-                    " of the runtime's ABI, but the runtime has version " +
-                    std::to_string(MOEFUSE_RT_ABI_VERSION));
+  MOEFUSE_TRY(checkVersion(handle->abi_version));
   if (rows < 0 || rows > kMaxRows)
     return fail(MOEFUSE_RT_INVALID_ARGUMENT,
                 "the row count must be between 0 and " +

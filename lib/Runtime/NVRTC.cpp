@@ -86,28 +86,32 @@ static Status loadCompiler() {
 
 static std::vector<std::string> getFlags(const std::string &arch) {
   // Without contraction a region rounds alike wherever it is placed.
-  std::vector<std::string> flags = {"--gpu-architecture=" + arch, "--std=c++20",
-                                    "--device-as-default-execution-space",
-                                    "--fmad=false", "--ptxas-options=-v"};
-  // NVRTC's own cache would start the driver, and drop the log.
-  if (compiler.version >= 1209)
-    flags.emplace_back("--no-cache");
-  return flags;
+  return {"--gpu-architecture=" + arch, "--std=c++20",
+          "--device-as-default-execution-space", "--fmad=false",
+          "--ptxas-options=-v"};
+}
+
+std::string rt::describeInputs(const std::string &arch) {
+  std::string description;
+  for (const std::string &flag : getFlags(arch))
+    description += flag + " ";
+  return description + "\nheaders " + kHeaderDigest + "\n";
 }
 
 Status rt::describeCompiler(const std::string &arch, std::string &description) {
   MOEFUSE_TRY(loadCompiler());
-  description = "nvrtc " + std::to_string(compiler.version);
-  for (const std::string &flag : getFlags(arch))
-    description += " " + flag;
-  description += std::string("\nheaders ") + kHeaderDigest + "\n";
+  description =
+      "nvrtc " + std::to_string(compiler.version) + " " + describeInputs(arch);
   return MOEFUSE_RT_OK;
 }
 
 Status rt::compileCubin(const std::string &source, const std::string &arch,
                         Cubin &cubin) {
   MOEFUSE_TRY(loadCompiler());
-  const std::vector<std::string> flags = getFlags(arch);
+  std::vector<std::string> flags = getFlags(arch);
+  // NVRTC's own cache would start the driver, and drop the log.
+  if (compiler.version >= 1209)
+    flags.emplace_back("--no-cache");
   std::vector<const char *> arguments;
   arguments.reserve(flags.size());
   for (const std::string &flag : flags)

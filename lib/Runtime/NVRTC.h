@@ -14,8 +14,12 @@ struct Cubin {
   std::string log;
 };
 
-/// Everything but the source that decides what `compileCubin` yields: the
-/// compiler's version, its flags and the embedded headers.
+/// What `compileCubin` gives the compiler besides the source: its flags and the
+/// embedded headers. Needs no NVRTC.
+std::string describeInputs(const std::string &arch);
+
+/// Everything but the source that decides what `compileCubin` yields: those
+/// inputs and the compiler's version.
 Status describeCompiler(const std::string &arch, std::string &description);
 
 /// Compiles CUDA that may include the headers of lib/Kernels, for a known

@@ -19,7 +19,7 @@ extern "C" {
 #endif
 
 /// A runtime accepts code that was compiled for its version or an earlier one.
-#define MOEFUSE_RT_ABI_VERSION 1
+#define MOEFUSE_RT_ABI_VERSION 2
 
 #define MOEFUSE_RT_MAX_RANK 4
 
@@ -31,7 +31,8 @@ enum {
   MOEFUSE_RT_OK = 0,
   /// An argument is wrong, or bad group sizes or expert ids were found.
   MOEFUSE_RT_INVALID_ARGUMENT = 1,
-  /// The driver, NVRTC, cuDNN or a suitable device is missing.
+  /// The driver, NVRTC, cuDNN, a suitable device or a suitable version of the
+  /// runtime is missing.
   MOEFUSE_RT_UNAVAILABLE = 2,
   /// The driver or a compiler reported a failure.
   MOEFUSE_RT_FAILED = 3
@@ -72,6 +73,8 @@ typedef int32_t (*moefuse_rt_entry)(const moefuse_rt_tensor *tensors,
                                     void *workspace, void *stream);
 
 /// The bytes of workspace that a call needs. Reads only the arguments' sizes.
+/// In an object from moe-compile it returns -1, and leaves a message, if they
+/// are wrong or the runtime refuses the object.
 typedef int64_t (*moefuse_rt_workspace_size)(const moefuse_rt_tensor *tensors);
 
 MOEFUSE_EXPORT int32_t moefuse_rt_abi_version(void);
@@ -122,6 +125,29 @@ MOEFUSE_EXPORT int32_t moefuse_rt_host_masked_groups(const int64_t *source,
 MOEFUSE_EXPORT int32_t moefuse_rt_host_route(const int64_t *ids, int64_t tokens,
                                              int64_t top_k, int64_t count,
                                              int32_t *spans, int32_t *routing);
+
+/// An object from moe-compile holds this in a writable global. Since version 2.
+typedef struct moefuse_rt_object {
+  /// The version that the code was compiled for, which decides the rest.
+  int32_t abi_version;
+  /// What its functions accept, and its kernels' machine code: `size` bytes.
+  const char *manifest;
+  int64_t size;
+  /// Null at first. The runtime keeps the parsed manifest here.
+  void *state;
+} moefuse_rt_object;
+
+/// The two C symbols of an object's function number `function`. Each checks the
+/// object and the tensors, and then calls the code that it is given.
+MOEFUSE_EXPORT int32_t moefuse_rt_object_call(moefuse_rt_object *object,
+                                              int32_t function,
+                                              moefuse_rt_workspace_size measure,
+                                              moefuse_rt_entry entry,
+                                              const moefuse_rt_tensor *tensors,
+                                              void *workspace, void *stream);
+MOEFUSE_EXPORT int64_t moefuse_rt_object_workspace_size(
+    moefuse_rt_object *object, int32_t function,
+    moefuse_rt_workspace_size measure, const moefuse_rt_tensor *tensors);
 
 #ifdef __cplusplus
 }

@@ -8,12 +8,12 @@
 // The slots take 256 bytes and 5 * 144 + 8 rounded up, then the scratch.
 // RUN: %t 5 0 | FileCheck %s --match-full-lines
 // CHECK:      workspace 1280
-// CHECK-NEXT: launch 'kind=groups groups=4 type=i64' '' abi 1 rows 5 scratch none stream 77
+// CHECK-NEXT: launch 'kind=groups groups=4 type=i64' '' abi 2 rows 5 scratch none stream 77
 // CHECK-NEXT:   4096 sizes 4 0 strides 1 0
 // CHECK-NEXT:   65536 sizes 5 2 strides 2 1
 // CHECK-NEXT: launch 'kind=activation groups=4 inputs=each:bf16 results=each:bf16' 'float v = in[0];
 // CHECK-NEXT: out[0] = v;
-// CHECK-NEXT: ' abi 1 rows 5 scratch 66560 stream 77
+// CHECK-NEXT: ' abi 2 rows 5 scratch 66560 stream 77
 // CHECK-NEXT:   65536 sizes 5 2 strides 2 1
 // CHECK-NEXT:   8192 sizes 5 72 strides 80 1
 // CHECK-NEXT:   65792 sizes 5 72 strides 72 1
