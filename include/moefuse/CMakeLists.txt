@@ -1,5 +1,6 @@
 add_subdirectory(Conversion/MoEToCPU)
 add_subdirectory(Conversion/MoEToCUDA)
+add_subdirectory(Conversion/StableHLOToMoE)
 add_subdirectory(Dialect/IR)
 add_subdirectory(Dialect/Launch)
 add_subdirectory(Dialect/Transforms)

@@ -1,2 +1,2 @@
 moefuse_library(MoEFusePipelines Pipelines.cpp
-  LINK MoEFuseToCPU MoEFuseToCUDA MoEFuseTransforms)
+  LINK MoEFuseFromStableHLO MoEFuseToCPU MoEFuseToCUDA MoEFuseTransforms)

@@ -11,6 +11,7 @@
 #include "mlir/Transforms/Passes.h"
 #include "moefuse/Conversion/MoEToCPU/Passes.h"
 #include "moefuse/Conversion/MoEToCUDA/Passes.h"
+#include "moefuse/Conversion/StableHLOToMoE/Passes.h"
 #include "moefuse/Dialect/IR/MoE.h"
 #include "moefuse/Dialect/Launch/Launch.h"
 #include "moefuse/Dialect/Transforms/Passes.h"
@@ -157,6 +158,7 @@ void moe::registerMoEPasses() {
     registerMoETransformsPasses();
     registerMoEToCPUPasses();
     registerMoEToCUDAPasses();
+    registerStableHLOToMoEPasses();
     PassPipelineRegistration<CPUOptions>(
         "moe-to-cpu", "Compiles moe ops to LLVM for the host",
         buildCPUPipeline);
