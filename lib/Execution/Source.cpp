@@ -90,6 +90,8 @@ Source::Source() {
   DialectRegistry registry;
   registerMoEDialects(registry);
   context.appendDialectRegistry(registry);
+  // What an import left behind is then refused by name, and not by the parser.
+  context.allowUnregisteredDialects();
   context.printOpOnDiagnostic(false);
 
   // A bad option is blamed on the module, which most sources leave implicit.
