@@ -158,8 +158,7 @@ std::string moe::printHeader(ArrayRef<LoweredFunction> functions,
              ? "// Tensors are in host memory, and streams are ignored.\n"
              : "// Tensors and workspaces are in the memory of the current "
                "CUDA context.\n")
-     << "// In a shape, n is a row count that each call chooses, and / rounds "
-        "down.\n\n"
+     << "// Shapes are as stored. Each n is a row count, and / rounds down.\n\n"
      << "#ifndef " << guard << "\n#define " << guard << "\n\n"
      << "#include <moefuse/Runtime/ABI.h>\n\n"
      << "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n";
