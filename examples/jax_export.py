@@ -4,6 +4,8 @@ python examples/jax_export.py > mlp.mlir
 moe-opt --allow-unregistered-dialect --moe-import-stablehlo mlp.mlir | moe-run - --verify
 """
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 from jax.extend.mlir import ir
@@ -27,13 +29,15 @@ def to_generic_form(text: str) -> str:
 
 def main() -> None:
     (rows,) = jax.export.symbolic_shape("rows")
-    exported = jax.export.export(jax.jit(mlp), platforms=["cuda"])(
-        jax.ShapeDtypeStruct((rows, 128), jnp.bfloat16),
-        jax.ShapeDtypeStruct((4, 128, 256), jnp.bfloat16),
-        jax.ShapeDtypeStruct((4, 128, 128), jnp.bfloat16),
-        jax.ShapeDtypeStruct((4,), jnp.int32),
-        jax.ShapeDtypeStruct((rows,), jnp.float32),
-    )
+    types = [
+        ((rows, 128), jnp.bfloat16),
+        ((4, 128, 256), jnp.bfloat16),
+        ((4, 128, 128), jnp.bfloat16),
+        ((4,), jnp.int32),
+        ((rows,), jnp.float32),
+    ]
+    arguments = itertools.starmap(jax.ShapeDtypeStruct, types)
+    exported = jax.export.export(jax.jit(mlp), platforms=["cuda"])(*arguments)
     print(to_generic_form(exported.mlir_module()))
 
 

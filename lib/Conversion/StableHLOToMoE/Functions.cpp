@@ -27,8 +27,9 @@ static SetVector<Operation *> findReached(ArrayRef<Operation *> roots,
   };
   for (Operation *root : roots)
     root->walk(addReferences);
-  for (size_t next = 0; next < reached.size(); ++next)
-    reached[next]->walk(addReferences);
+  size_t next = 0;
+  while (next < reached.size())
+    reached[next++]->walk(addReferences);
   return reached;
 }
 
