@@ -5,6 +5,7 @@ moefuse_library(MoEFuseRun
   FP8.cpp
   Grid.cpp
   Interpreter.cpp
+  Liveness.cpp
   MoERun.cpp
   QuantizedTensor.cpp
   RandomGroups.cpp

@@ -20,8 +20,10 @@ Error moe::evaluateGrid(ActivationOp op, ArrayRef<Port> inputs,
     scalars.clear();
     for (const Port &port : inputs)
       for (int part = 0; part < port.getParts(); ++part)
-        scalars.push_back(port.tensor.load(
-            port.locate(group, row, column, part, width, pairBlock)));
+        scalars.push_back(port.isRead
+                              ? port.tensor.load(port.locate(
+                                    group, row, column, part, width, pairBlock))
+                              : 0);
     function->evaluate(scalars);
     const double *yielded = scalars.data();
     for (Port &port : results) {

@@ -12,6 +12,8 @@ namespace mlir::moe {
 struct Port {
   Role role;
   Tensor tensor;
+  /// False for an input that no wanted result depends on, which counts as 0.
+  bool isRead = true;
   /// For a summed result, its elements before rounding.
   std::vector<double> sums = {};
 

@@ -8,6 +8,7 @@
 
 #include "Compare.h"
 #include "Grid.h"
+#include "Liveness.h"
 #include "Routing.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Interfaces/CallInterfaces.h"
@@ -18,6 +19,7 @@
 #include "moefuse/Execution/Signature.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/Parallel.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace mlir::moe;
@@ -25,9 +27,10 @@ using namespace mlir::moe;
 namespace {
 class Interpreter {
 public:
-  /// Returns the operands of the block's terminator.
-  Expected<std::vector<Reference>> run(Block &block,
-                                       ArrayRef<Reference> arguments);
+  /// Returns the operands of the block's terminator. Those that are not
+  /// `wanted` may be empty.
+  Expected<std::vector<Reference>>
+  run(Block &block, ArrayRef<Reference> arguments, const BitVector &wanted);
 
 private:
   Error dispatch(Operation *op);
@@ -67,6 +70,8 @@ private:
   std::vector<Reference> getAll(ValueRange range);
 
   DenseMap<Value, Reference> values;
+  /// Of the block that is running.
+  const Liveness *liveness = nullptr;
 };
 } // namespace
 
@@ -151,7 +156,6 @@ Expected<std::array<Tensor, 2>> Interpreter::getFactors(Operation *op,
   return factors;
 }
 
-// The compiler may have dropped an unused op, and with it these two checks.
 Expected<SmallVector<Span>> Interpreter::getSpans(Value groups, int64_t rows) {
   if (!groups)
     return SmallVector<Span>{{0, rows}};
@@ -421,8 +425,9 @@ Error Interpreter::evaluate(ActivationOp op) {
   SmallVector<Port> inputs, results;
   std::optional<int64_t> rows;
   for (auto [index, input] : llvm::enumerate(op.getInputs())) {
-    inputs.push_back({op.getInputRole(index), get(input)});
-    if (inputs.back().role == Role::Group)
+    bool isRead = liveness->isAnyLive(op.getInputArguments(index));
+    inputs.push_back({op.getInputRole(index), get(input), isRead});
+    if (!isRead || inputs.back().role == Role::Group)
       continue;
     rows = rows.value_or(get(input).getRows());
     if (Error error = checkRows(op, input, *rows))
@@ -486,7 +491,7 @@ Error Interpreter::evaluate(RelayoutOp op) {
 
 Error Interpreter::evaluateAs(Operation *op, Block &block,
                               ValueRange arguments) {
-  auto results = run(block, getAll(arguments));
+  auto results = run(block, getAll(arguments), liveness->getLiveResults(op));
   if (!results)
     return results.takeError();
   for (auto [value, result] : llvm::zip_equal(op->getResults(), *results))
@@ -495,11 +500,8 @@ Error Interpreter::evaluateAs(Operation *op, Block &block,
 }
 
 Error Interpreter::dispatch(Operation *op) {
-  if (auto call = dyn_cast<CallOpInterface>(op))
-    if (auto callee =
-            dyn_cast_if_present<FunctionOpInterface>(call.resolveCallable());
-        callee && callee.getFunctionBody().hasOneBlock())
-      return evaluateAs(op, callee.front(), call.getArgOperands());
+  if (Block *callee = getCalledBlock(op))
+    return evaluateAs(op, *callee, cast<CallOpInterface>(op).getArgOperands());
 
   return llvm::TypeSwitch<Operation *, Error>(op)
       .Case<GroupsOp, RouteOp, GatherOp, CombineOp, GroupedWgradOp>(
@@ -518,14 +520,21 @@ Error Interpreter::dispatch(Operation *op) {
       });
 }
 
-Expected<std::vector<Reference>>
-Interpreter::run(Block &block, ArrayRef<Reference> arguments) {
+Expected<std::vector<Reference>> Interpreter::run(Block &block,
+                                                  ArrayRef<Reference> arguments,
+                                                  const BitVector &wanted) {
+  Liveness own(block, wanted);
+  llvm::SaveAndRestore<const Liveness *> inBlock(liveness, &own);
   for (auto [value, argument] :
        llvm::zip_equal(block.getArguments(), arguments))
     values[value] = argument;
-  for (Operation &op : block.without_terminator())
-    if (Error error = dispatch(&op))
-      return error;
+  for (Operation &op : block.without_terminator()) {
+    for (Value result : op.getResults())
+      values[result] = {};
+    if (own.isAnyLive(op.getResults()))
+      if (Error error = dispatch(&op))
+        return error;
+  }
   return getAll(block.getTerminator()->getOperands());
 }
 
@@ -540,5 +549,6 @@ Expected<std::vector<Reference>> moe::interpret(FunctionOpInterface function,
                             quantized.getGroupCount(), argument.tensor,
                             *next++};
   }
-  return Interpreter().run(function.front(), exact);
+  return Interpreter().run(function.front(), exact,
+                           BitVector(function.getNumResults(), true));
 }
