@@ -31,16 +31,31 @@ struct Port {
 
 } // namespace
 
+/// Checks all names at once, and only when `port` is the first that has one.
+static LogicalResult verifyUnique(Port port, NamedAttribute attribute) {
+  for (unsigned earlier : llvm::reverse(llvm::seq(port.index)))
+    if (port.getAttr(earlier, MoEDialect::nameAttrName))
+      return success();
+  unsigned count = port.isArgument ? port.function.getNumArguments()
+                                   : port.function.getNumResults();
+  DenseMap<Attribute, unsigned> owners;
+  for (; port.index < count; ++port.index) {
+    Attribute name = port.getAttr(port.index, MoEDialect::nameAttrName);
+    auto [owner, isNew] = owners.try_emplace(name, port.index);
+    if (name && !isNew)
+      return port.expects(attribute)
+             << "be unique, but " << port.getKind() << " #" << owner->second
+             << " is also " << name;
+  }
+  return success();
+}
+
 static LogicalResult verifyName(Port port, NamedAttribute attribute) {
   auto name = dyn_cast<StringAttr>(attribute.getValue());
   if (!name || name.empty())
     return port.expects(attribute)
            << "be a string that is not empty, but got " << attribute.getValue();
-  for (unsigned earlier = 0; earlier < port.index; ++earlier)
-    if (port.getAttr(earlier, MoEDialect::nameAttrName) == name)
-      return port.expects(attribute) << "be unique, but " << port.getKind()
-                                     << " #" << earlier << " is also " << name;
-  return success();
+  return verifyUnique(port, attribute);
 }
 
 static LogicalResult verifyFlag(Port port, NamedAttribute attribute) {
