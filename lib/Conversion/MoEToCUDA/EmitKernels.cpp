@@ -5,6 +5,7 @@
 #include "moefuse/Conversion/MoEToCUDA/Passes.h"
 #include "moefuse/Dialect/Launch/Launch.h"
 #include "moefuse/Target/PointwiseNodes.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::moe {
 #define GEN_PASS_DEF_EMITKERNELSPASS
@@ -40,6 +41,7 @@ struct EmitKernelsPass : impl::EmitKernelsPassBase<EmitKernelsPass> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     DenseMap<std::pair<Attribute, Attribute>, StringAttr> firstOfKind;
+    DenseMap<StringAttr, StringAttr> replacements;
     for (auto kernel :
          llvm::make_early_inc_range(module.getOps<launch::KernelOp>())) {
       if (failed(replaceRegionWithSource(kernel)))
@@ -49,11 +51,17 @@ struct EmitKernelsPass : impl::EmitKernelsPassBase<EmitKernelsPass> {
           kernel.getSymNameAttr());
       if (isNew)
         continue;
-      if (failed(
-              SymbolTable::replaceAllSymbolUses(kernel, first->second, module)))
-        return signalPassFailure();
+      replacements[kernel.getSymNameAttr()] = first->second;
       kernel.erase();
     }
+    auto redirect = [&](auto user) {
+      if (StringAttr name = replacements.lookup(user.getKernelAttr().getAttr()))
+        user.setKernelAttr(FlatSymbolRefAttr::get(name));
+    };
+    module.walk([&](Operation *op) {
+      llvm::TypeSwitch<Operation *>(op).Case<launch::CallOp, launch::EnqueueOp>(
+          redirect);
+    });
   }
 };
 } // namespace

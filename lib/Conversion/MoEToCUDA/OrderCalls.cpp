@@ -10,6 +10,8 @@
 
 #include "llvm/ADT/SetVector.h"
 
+#include <set>
+
 using namespace mlir;
 using namespace mlir::moe;
 using namespace mlir::moe::workspace;
@@ -27,7 +29,10 @@ public:
 
 private:
   void demand(CallOp call);
+  void place(CallOp call);
   bool isReady(CallOp call) const;
+  /// The one user of `value` that is not placed yet, or null.
+  Operation *findLastUser(Value value) const;
   /// By how much `call` changes what is live.
   int64_t getGrowth(CallOp call) const;
 
@@ -78,6 +83,18 @@ int64_t Scheduler::getGrowth(CallOp call) const {
   return growth;
 }
 
+Operation *Scheduler::findLastUser(Value value) const {
+  Operation *last = nullptr;
+  for (Operation *user : value.getUsers()) {
+    if (order.contains(user))
+      continue;
+    if (last && last != user)
+      return nullptr;
+    last = user;
+  }
+  return last;
+}
+
 void Scheduler::demand(CallOp call) {
   if (order.contains(call))
     return;
@@ -90,12 +107,31 @@ void Scheduler::demand(CallOp call) {
   for (CallOp producer : producers)
     demand(producer);
 
-  auto frees = [&](CallOp other) {
-    return isReady(other) && getGrowth(other) < 0;
+  place(call);
+}
+
+/// Appends `call`, and then each call that frees memory, the earliest first.
+void Scheduler::place(CallOp call) {
+  // Only a call next to one that was just placed can have come to free any.
+  auto isBefore = [](Operation *a, Operation *b) {
+    return a->isBeforeInBlock(b);
   };
-  order.insert(call);
-  for (const CallOp *next; (next = llvm::find_if(calls, frees)) != calls.end();)
-    order.insert(*next);
+  std::set<Operation *, decltype(isBefore)> candidates(isBefore);
+  auto append = [&](CallOp next) {
+    order.insert(next);
+    for (Operation *user : next->getUsers())
+      candidates.insert(user);
+    for (Value input : next.getInputs())
+      if (Operation *user = findLastUser(input))
+        candidates.insert(user);
+  };
+  append(call);
+  while (!candidates.empty()) {
+    auto next =
+        dyn_cast<CallOp>(candidates.extract(candidates.begin()).value());
+    if (next && isReady(next) && getGrowth(next) < 0)
+      append(next);
+  }
 }
 
 SmallVector<CallOp> Scheduler::run() {
