@@ -141,17 +141,23 @@ public:
 
 private:
   void findClasses();
+  void indexLinks();
   LogicalResult assignConstants();
   LogicalResult assignArguments();
   LogicalResult spread(Value witness, RowCount count);
   LogicalResult checkLinks();
 
   std::optional<RowCount> find(Value value) const {
-    auto found = counts.find(classes.getLeaderValue(value));
+    const auto *found = counts.find(classes.getLeaderValue(value));
     return found == counts.end() ? std::nullopt : std::optional(found->second);
   }
+  ArrayRef<const Link *> getLinks(Value value) const {
+    auto found = linksOfClass.find(classes.getLeaderValue(value));
+    return found == linksOfClass.end() ? ArrayRef<const Link *>()
+                                       : found->second;
+  }
   void set(Value value, const RowCount &count) {
-    counts[classes.getLeaderValue(value)] = count;
+    counts.insert_or_assign(classes.getLeaderValue(value), count);
   }
 
   FunctionOpInterface function;
@@ -161,8 +167,10 @@ private:
   SmallVector<Link> links;
   /// Those of the static scales whose blocks have several rows.
   DenseMap<Value, RowExtent> extents;
-  /// By the leader of each class.
-  DenseMap<Value, RowCount> counts;
+  /// These two are by the leader of each class. Counts are in the order in
+  /// which they were found, so that a trial can be undone.
+  DenseMap<Value, SmallVector<const Link *>> linksOfClass;
+  llvm::MapVector<Value, RowCount> counts;
 };
 
 } // namespace
@@ -186,11 +194,21 @@ void Solver::findClasses() {
     classes.insert(value);
 }
 
+void Solver::indexLinks() {
+  for (const Link &link : links) {
+    Value tokens = classes.getLeaderValue(link.routing);
+    Value rows = classes.getLeaderValue(link.byRow);
+    linksOfClass[tokens].push_back(&link);
+    if (rows != tokens)
+      linksOfClass[rows].push_back(&link);
+  }
+}
+
 /// Gives the class of `witness` its count, and follows the links from there to
 /// each class that has none yet.
 LogicalResult Solver::spread(Value witness, RowCount count) {
   set(witness, count);
-  for (const Link &link : links) {
+  for (const Link &link : llvm::make_pointee_range(getLinks(witness))) {
     RowCount next = count;
     int64_t &multiple = getMultiple(next);
     if (classes.isEquivalent(link.routing, witness)) {
@@ -246,16 +264,18 @@ LogicalResult Solver::assignConstants() {
 LogicalResult Solver::assignArguments() {
   // From an argument with the fewest rows, the fewest classes are missed.
   SmallVector<std::pair<size_t, unsigned>> ranked;
+  DenseSet<Value> tried;
+  size_t numKnown = counts.size();
   for (BlockArgument argument : function.getArguments()) {
     if (!hasRows(argument) || isa<GroupsType>(argument.getType()) ||
-        extents.contains(argument) || find(argument))
+        extents.contains(argument) || find(argument) ||
+        !tried.insert(classes.getLeaderValue(argument)).second)
       continue;
-    DenseMap<Value, RowCount> before = counts;
     if (failed(spread(argument, {std::nullopt, argument})))
       return failure();
-    ranked.push_back(
-        {classes.getNumClasses() - counts.size(), argument.getArgNumber()});
-    counts = std::move(before);
+    ranked.push_back({values.size() - counts.size(), argument.getArgNumber()});
+    while (counts.size() > numKnown)
+      counts.pop_back();
   }
   llvm::sort(ranked);
   for (unsigned position : llvm::make_second_range(ranked)) {
@@ -295,8 +315,10 @@ LogicalResult Solver::checkLinks() {
 
 LogicalResult Solver::solve(DenseMap<Value, RowCount> &result) {
   findClasses();
-  if (failed(findBlockedScales(function, classes, extents)) ||
-      failed(assignConstants()) || failed(assignArguments()) ||
+  if (failed(findBlockedScales(function, classes, extents)))
+    return failure();
+  indexLinks();
+  if (failed(assignConstants()) || failed(assignArguments()) ||
       failed(checkLinks()))
     return failure();
   for (Value value : values) {

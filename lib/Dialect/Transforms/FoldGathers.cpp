@@ -41,16 +41,6 @@ static KernelOps findKernel(Operation *op) {
   return KernelOps::get(op);
 }
 
-/// The users of `gather` in program order, so that remarks are stable.
-static SmallVector<Operation *> getUsersInOrder(GatherOp gather) {
-  SmallVector<Operation *> users;
-  gather->getParentRegion()->walk([&](Operation *op) {
-    if (llvm::is_contained(op->getOperands(), gather.getResult()))
-      users.push_back(op);
-  });
-  return users;
-}
-
 std::optional<std::string> Folding::findObstacle(KernelOps host,
                                                  GatherOp gather) const {
   if (host.getMembers().empty())
@@ -79,7 +69,7 @@ Folding::findHosts(GatherOp gather) const {
     return llvm::createStringError("folding is turned off");
   SmallVector<KernelOps, 2> hosts;
   SmallVector<Operation *> seen;
-  for (Operation *user : getUsersInOrder(gather)) {
+  for (Operation *user : getUsersInOrder(gather.getResult())) {
     if (llvm::is_contained(seen, user))
       continue;
     KernelOps host = findKernel(user);

@@ -51,8 +51,10 @@ private:
   static SmallVector<GroupedWgradOp> findWgrads(ActivationOp activation,
                                                 Value gradient) {
     SmallVector<GroupedWgradOp> wgrads;
-    for (auto wgrad : activation->getBlock()->getOps<GroupedWgradOp>())
-      if (wgrad.getGradient() == gradient &&
+    for (Operation *user : getUsersInOrder(gradient))
+      if (auto wgrad = dyn_cast<GroupedWgradOp>(user);
+          wgrad && user->getBlock() == activation->getBlock() &&
+          wgrad.getGradient() == gradient &&
           wgrad.getGroups() == activation.getGroups())
         wgrads.push_back(wgrad);
     return wgrads;

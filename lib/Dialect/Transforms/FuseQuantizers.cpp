@@ -9,8 +9,9 @@ using namespace mlir::moe;
 
 SmallVector<QuantizeOp> moe::findQuantizers(Value value, Block *block) {
   SmallVector<QuantizeOp> quantizers;
-  for (auto quantizer : block->getOps<QuantizeOp>())
-    if (quantizer.getInput() == value)
+  for (Operation *user : getUsersInOrder(value))
+    if (auto quantizer = dyn_cast<QuantizeOp>(user);
+        quantizer && user->getBlock() == block && quantizer.getInput() == value)
       quantizers.push_back(quantizer);
   return quantizers;
 }

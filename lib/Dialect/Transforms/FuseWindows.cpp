@@ -243,14 +243,17 @@ private:
   static SmallVector<GroupedLinearOp> findConsumers(FusedOp fused,
                                                     ActivationOp activation) {
     SmallVector<GroupedLinearOp> linears;
-    fused->getParentRegion()->walk([&](GroupedLinearOp linear) {
+    for (Operation *user : getUsersInOrder(fused.getResults())) {
+      auto linear = dyn_cast<GroupedLinearOp>(user);
+      if (!linear)
+        continue;
       Operation *source = getYielded(linear.getInput()).getDefiningOp();
       bool isFed =
           source == activation || (isa_and_present<QuantizeOp>(source) &&
                                    source->getParentOp() == fused);
       if (isFed && !linear->getParentOfType<FusedOp>())
         linears.push_back(linear);
-    });
+    }
     return linears;
   }
 

@@ -21,11 +21,36 @@ std::string moe::describeApart(Operation *op, const std::string &reason) {
   return describe(op) + " stays apart because " + reason;
 }
 
-static SmallVector<Operation *> inBlockOrder(ArrayRef<Operation *> ops) {
+/// Whether a walk in post-order visits `a` before `b`.
+static bool precedes(Operation *a, Operation *b) {
+  if (a->isAncestor(b) || b->isAncestor(a))
+    return b->isProperAncestor(a);
+  while (!a->getParentOp()->isAncestor(b))
+    a = a->getParentOp();
+  while (b->getParentOp() != a->getParentOp())
+    b = b->getParentOp();
+  if (a->getBlock() == b->getBlock())
+    return a->isBeforeInBlock(b);
+  auto locate = [](Operation *op) {
+    Region *region = op->getParentRegion();
+    return std::pair(
+        region->getRegionNumber(),
+        std::distance(region->begin(), op->getBlock()->getIterator()));
+  };
+  return locate(a) < locate(b);
+}
+
+static SmallVector<Operation *> inProgramOrder(ArrayRef<Operation *> ops) {
   SmallVector<Operation *> sorted(ops);
-  llvm::sort(sorted,
-             [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+  llvm::sort(sorted, precedes);
   return sorted;
+}
+
+SmallVector<Operation *> moe::getUsersInOrder(ValueRange values) {
+  SetVector<Operation *> users;
+  for (Value value : values)
+    users.insert_range(value.getUsers());
+  return inProgramOrder(users.getArrayRef());
 }
 
 /// The first of `ops` whose result `user`, or an op inside it, uses.
@@ -41,18 +66,20 @@ static Operation *findUsed(Operation *user, ArrayRef<Operation *> ops) {
 /// The other ops between the first and the last of `members` that depend on one
 /// of them. Both lists are in block order.
 static SmallVector<Operation *> findDependents(ArrayRef<Operation *> members) {
-  SmallVector<Operation *> dependents;
-  for (Operation *op = members.front(); op != members.back();
-       op = op->getNextNode())
-    if (!llvm::is_contained(members, op) &&
-        (findUsed(op, members) || findUsed(op, dependents)))
-      dependents.push_back(op);
-  return dependents;
+  Operation *last = members.back();
+  SetVector<Operation *> reached(llvm::from_range, members);
+  size_t numMembers = reached.size();
+  for (size_t next = 0; next < reached.size(); ++next)
+    for (Operation *user : reached[next]->getUsers())
+      if (Operation *op = last->getBlock()->findAncestorOpInBlock(*user);
+          op && op->isBeforeInBlock(last))
+        reached.insert(op);
+  return inProgramOrder(reached.getArrayRef().drop_front(numMembers));
 }
 
 std::optional<std::string>
 moe::findOrderObstacle(ArrayRef<Operation *> members) {
-  SmallVector<Operation *> dependents = findDependents(inBlockOrder(members));
+  SmallVector<Operation *> dependents = findDependents(inProgramOrder(members));
   for (Operation *member : members)
     if (Operation *between = findUsed(member, dependents))
       return describe(between) +
@@ -71,7 +98,9 @@ void moe::inlineFused(RewriterBase &rewriter, FusedOp fused) {
   rewriter.eraseOp(yield);
 }
 
-/// Inlines the moe.fused ops among `members` and returns the ops that remain.
+/// `members`, with each moe.fused replaced by its ops, whose results take over
+/// its uses. They stay where they are: moving ops into the outer block would
+/// make it number all its ops again.
 static SmallVector<Operation *> unwrap(RewriterBase &rewriter,
                                        ArrayRef<Operation *> members) {
   SmallVector<Operation *> ops;
@@ -83,20 +112,24 @@ static SmallVector<Operation *> unwrap(RewriterBase &rewriter,
     }
     llvm::append_range(
         ops, llvm::make_pointer_range(fused.getBody()->without_terminator()));
-    inlineFused(rewriter, fused);
+    rewriter.replaceAllOpUsesWith(
+        fused, fused.getBody()->getTerminator()->getOperands());
   }
   return ops;
 }
 
 FusedOp moe::wrapInFused(RewriterBase &rewriter, ArrayRef<Operation *> members,
                          StringRef backend, Location loc) {
-  SmallVector<Operation *> ops = unwrap(rewriter, inBlockOrder(members));
-  SmallVector<Operation *> dependents = findDependents(ops);
+  SmallVector<Operation *> sorted = inProgramOrder(members);
+  SmallVector<Operation *> dependents = findDependents(sorted);
   for (Operation *dependent : llvm::reverse(dependents))
-    rewriter.moveOpAfter(dependent, ops.back());
+    rewriter.moveOpAfter(dependent, sorted.back());
+  SmallVector<Operation *> ops = unwrap(rewriter, sorted);
 
   auto isOutside = [&](OpOperand &use) {
-    return !llvm::is_contained(ops, use.getOwner());
+    return llvm::none_of(members, [&](Operation *member) {
+      return member->isAncestor(use.getOwner());
+    });
   };
   // The last op's results count even if unused: a moe.fused has a result.
   SmallVector<Value> results;
@@ -106,7 +139,7 @@ FusedOp moe::wrapInFused(RewriterBase &rewriter, ArrayRef<Operation *> members,
         results.push_back(result);
 
   OpBuilder::InsertionGuard guard(rewriter);
-  rewriter.setInsertionPointAfter(ops.back());
+  rewriter.setInsertionPointAfter(sorted.back());
   auto fused =
       FusedOp::create(rewriter, loc, ValueRange(results).getTypes(), backend);
   rewriter.replaceUsesWithIf(results, fused.getResults(), isOutside);
@@ -114,5 +147,8 @@ FusedOp moe::wrapInFused(RewriterBase &rewriter, ArrayRef<Operation *> members,
   auto yield = YieldOp::create(rewriter, loc, results);
   for (Operation *op : ops)
     rewriter.moveOpBefore(op, yield);
+  for (Operation *member : members)
+    if (isa<FusedOp>(member))
+      rewriter.eraseOp(member);
   return fused;
 }

@@ -17,6 +17,10 @@ std::string describe(Operation *op);
 /// As in "moe.quantize at 12:8 stays apart because ...".
 std::string describeApart(Operation *op, const std::string &reason);
 
+/// Each op that uses one of `values`, once and in program order, so that
+/// neither remarks nor results depend on the order of the use lists.
+SmallVector<Operation *> getUsersInOrder(ValueRange values);
+
 /// Why `members`, which share a block, cannot become one op without breaking
 /// dominance, or nothing if they can.
 std::optional<std::string> findOrderObstacle(ArrayRef<Operation *> members);

@@ -12,6 +12,7 @@
 #include "Copies.h"
 
 #include "../Recipe/Recipe.h"
+#include "../Wrap.h"
 #include "mlir/Analysis/TopologicalSortUtils.h"
 #include "mlir/IR/Builders.h"
 
@@ -50,11 +51,12 @@ void moe::repeatGathers(Block &body, DenseMap<Operation *, Stage> &stages) {
           repeatIn(stage, &op, stages);
 }
 
-/// Another quantize of the same value that runs in `stage`, or null.
+/// The first other quantize of the same value that runs in `stage`, or null.
 static Operation *findTwin(QuantizeOp op, Stage stage,
                            const DenseMap<Operation *, Stage> &stages) {
-  for (auto other : op->getBlock()->getOps<QuantizeOp>())
-    if (other != op && other.getInput() == op.getInput() &&
+  for (Operation *user : getUsersInOrder(op.getInput()))
+    if (auto other = dyn_cast<QuantizeOp>(user);
+        other && other != op && other.getInput() == op.getInput() &&
         stages.lookup(other) == stage)
       return other;
   return nullptr;
@@ -72,7 +74,9 @@ void moe::placeCopies(Block &body, unsigned numArguments,
     auto argument = dyn_cast<BlockArgument>(value);
     return argument && argument.getArgNumber() >= numArguments;
   };
-  for (QuantizeOp op : llvm::to_vector(body.getOps<QuantizeOp>())) {
+  // A move makes the block number its ops again, so all wait until the end.
+  SmallVector<std::pair<Operation *, Operation *>> moves;
+  for (QuantizeOp op : body.getOps<QuantizeOp>()) {
     if (!stages.contains(op))
       continue;
     Stage earliest = Stage::Forward;
@@ -86,8 +90,10 @@ void moe::placeCopies(Block &body, unsigned numArguments,
       continue;
     stages[op] = earliest;
     if (twin && twin->isBeforeInBlock(op))
-      op->moveAfter(twin);
+      moves.emplace_back(op, twin);
   }
+  for (auto [op, twin] : moves)
+    op->moveAfter(twin);
   // A copy may use other groups than its twin.
   sortTopologically(&body);
 }

@@ -213,22 +213,25 @@ func::FuncOp JointFunction::outline(Stage stage, StringRef name,
   auto function = func::FuncOp::create(
       builder, copy->getLoc(), name,
       builder.getFunctionType(getTypes(inputs), getTypes(outputs)));
+  auto getNames = [&](ArrayRef<Port> ports) {
+    return llvm::map_to_vector(ports, [&](const Port &port) {
+      return builder.getDictionaryAttr(builder.getNamedAttr(
+          MoEDialect::nameAttrName, builder.getStringAttr(port.name)));
+    });
+  };
+  function.setAllArgAttrs(getNames(inputs));
+  function.setAllResultAttrs(getNames(outputs));
   OpBuilder inside = OpBuilder::atBlockEnd(function.addEntryBlock());
   IRMapping mapping;
   for (auto [index, port] : llvm::enumerate(inputs)) {
-    function.setArgAttr(index, MoEDialect::nameAttrName,
-                        builder.getStringAttr(port.name));
     function.getArgument(index).setLoc(port.value.getLoc());
     mapping.map(port.value, function.getArgument(index));
   }
   for (Operation *op : ops)
     inside.clone(*op, mapping);
   SmallVector<Value> returned;
-  for (auto [index, port] : llvm::enumerate(outputs)) {
-    function.setResultAttr(index, MoEDialect::nameAttrName,
-                           builder.getStringAttr(port.name));
+  for (const Port &port : outputs)
     returned.push_back(mapping.lookup(port.value));
-  }
   func::ReturnOp::create(inside, body.getTerminator()->getLoc(), returned);
   return function;
 }

@@ -10,9 +10,11 @@ using namespace mlir::moe;
 /// Returns the result of `op`, which is new, or erases it for an earlier equal.
 static Value share(Operation *op) {
   for (Operation *other : op->getOperand(0).getUsers()) {
-    if (other->getBlock() == op->getBlock() && other->isBeforeInBlock(op) &&
+    // The order comes last, since a new op can make the block count them all.
+    if (other != op && other->getBlock() == op->getBlock() &&
         OperationEquivalence::isEquivalentTo(
-            other, op, OperationEquivalence::IgnoreLocations)) {
+            other, op, OperationEquivalence::IgnoreLocations) &&
+        other->isBeforeInBlock(op)) {
       op->erase();
       return other->getResult(0);
     }
