@@ -9,6 +9,7 @@ import torch
 from cases import ROOT, run_python
 from reference import TOLERANCES
 from torch.nn.utils import parametrize
+from torch.utils.checkpoint import checkpoint
 from transformers_cases import (
     EXPERTS,
     assert_near,
@@ -38,6 +39,8 @@ AGAINST_EAGER = {dtype: 2 * tolerance for dtype, tolerance in TOLERANCES.items()
 @pytest.mark.parametrize("kind", [QWEN3, GPT_OSS, NEMOTRON], ids=lambda kind: kind[0])
 def test_bf16(device, kind):
     module = make_module(*kind).to(device, BF16)
+    # Out of reach, since a value that rounds across a clamp gets another gradient altogether.
+    module.limit = 1e3
     check_module(module, make_inputs(BF16, device, tokens=300), AGAINST_EAGER[BF16])
 
 
@@ -60,7 +63,33 @@ def test_an_input_of_another_dtype_is_cast_as_by_default():
 def test_slots_of_other_ranks_add_nothing():
     x, ids, weights = make_inputs()
     ids[::3, 0] = ids[1] = EXPERTS
-    check_module(make_module(*GPT_OSS), (x, ids, weights * (ids < EXPERTS)), against="grouped_mm")
+    module = make_module(*GPT_OSS)
+    module._is_expert_parallel = True
+    check_module(module, (x, ids, weights * (ids < EXPERTS)), against="grouped_mm")
+
+
+def test_a_norm_after_each_expert():
+    """Later versions of transformers have such classes."""
+    module, (x, ids, weights) = select(make_module(*QWEN3), "eager"), make_inputs()
+
+    def normalize(y, ids):
+        return torch.nn.functional.normalize(y) * (1 + ids[:, None])
+
+    slots = [module(x, each[:, None], torch.ones(len(x), 1)) for each in ids.T]
+    want = sum(
+        normalize(y, i) * w[:, None] for y, i, w in zip(slots, ids.T, weights.T, strict=True)
+    )
+    module.has_post_expert_norm, module._apply_post_expert_norm = True, normalize
+    with torch.no_grad():
+        assert_near(run_fused(select(module, "moefuse"), x, ids, weights), want, TOLERANCES[F32])
+
+
+def test_a_flag_of_a_later_transformers_is_not_ignored(monkeypatch):
+    monkeypatch.setitem(moefuse.transformers._experts.UNKNOWN_FLAGS, "scales_input", False)
+    module = select(make_module(*QWEN3), "moefuse")
+    module.scales_input = True
+    with pytest.raises(NotImplementedError, match="Qwen3MoeExperts, which has scales_input=True"):
+        module(*make_inputs())
 
 
 def test_no_tokens():
@@ -157,7 +186,7 @@ def test_generate(device, is_compiled):
     tokens, arguments = make_tokens(device), {}
     if is_compiled:
         torch.compiler.reset()
-        on_cpu = {"backend": "aot_eager", "mode": None} if device == "cpu" else {}
+        on_cpu = {"backend": "eager", "mode": None} if device == "cpu" else {}
         config = transformers.CompileConfig(fullgraph=True, **on_cpu)
         config._compile_all_devices = True
         arguments = {"cache_implementation": "static", "compile_config": config}
@@ -169,14 +198,18 @@ def test_generate(device, is_compiled):
     assert_near(logits, want, 2 * AGAINST_EAGER[dtype])
 
 
-def test_a_compiled_model_trains_with_checkpointing():
-    model, tokens = make_model(experts_implementation="eager").train(), make_tokens()
-    want = train(model, tokens)
-    model.set_experts_implementation("moefuse")
-    model.gradient_checkpointing_enable()
+class Checkpointed(torch.nn.Sequential):
+    def forward(self, *inputs):
+        return checkpoint(self[0], *inputs, use_reentrant=False)
+
+
+def test_compiled_training_with_checkpointing():
+    module = make_module(*QWEN3)
+    want = take_step(Checkpointed(select(module, "eager")), *make_inputs())
     torch.compiler.reset()
-    model.model.compile(backend="aot_eager", fullgraph=True)
-    assert_same_step(run_fused(train, model, tokens), want)
+    model = Checkpointed(select(module, "moefuse"))
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    assert_same_step(run_fused(take_step, compiled, *make_inputs()), want)
 
 
 def test_the_example(tmp_path, capsys):

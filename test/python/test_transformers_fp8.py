@@ -182,9 +182,9 @@ def test_what_cannot_be_taken_is_an_error():
     module.down_proj_activation_scale.data = torch.ones(2 * EXPERTS)
     with pytest.raises(ValueError, match="one scale for each of the 4 experts"):
         module(*inputs)
-    module.config.expert_dtype = "fp4"
+    module.gate_up_proj.data = torch.zeros(EXPERTS, 256, HIDDEN // 2, dtype=torch.int8)
     with pytest.raises(NotImplementedError, match=r"FP4 experts .* FineGrainedFP8Config"):
-        type(module)(module.config, (128, 128))(*inputs)
+        module(*inputs)
 
 
 def write_checkpoint(directory, model, scale_format):

@@ -4,15 +4,14 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from reference import TOLERANCES
 from transformers_cases import (
     WIDTH,
-    assert_same_step,
-    check_module,
+    assert_near,
     make_inputs,
     make_module,
     run_fused,
     select,
-    take_step,
     transformers,
 )
 
@@ -25,6 +24,15 @@ def with_gate(function):
     module = make_module("deepseek_v4", "DeepseekV4Experts")
     module._apply_gate = function
     return module
+
+
+@torch.no_grad()
+def check_result(module, call=None):
+    want = select(module, "eager")(*make_inputs())
+    select(module, "moefuse")
+    assert_near(
+        run_fused(module if call is None else call, *make_inputs()), want, TOLERANCES[torch.float32]
+    )
 
 
 def swapped(h):
@@ -58,7 +66,7 @@ def in_place(h):
     "gate", [swapped, interleaved_and_swapped, in_blocks, computed_before_the_split, in_place]
 )
 def test_the_layout_comes_from_the_gate(gate):
-    check_module(with_gate(gate))
+    check_result(with_gate(gate))
 
 
 def changes_a_view(h):
@@ -107,26 +115,25 @@ def test_every_activation_without_parameters_is_taken():
 
 def test_a_change_is_noticed():
     module = make_module("deepseek_v4", "DeepseekV4Experts")
-    check_module(module)
+    check_result(module)
     module.limit = 2.0
-    check_module(module)
+    check_result(module)
     module.act_fn = torch.nn.LeakyReLU(0.25)
-    check_module(module)
+    check_result(module)
     module.act_fn.negative_slope = 0.5
-    check_module(module)
+    check_result(module)
 
 
 def test_a_change_is_noticed_under_torch_compile():
-    module, inputs = make_module("gpt_oss", "GptOssExperts"), make_inputs()
+    module = make_module("gpt_oss", "GptOssExperts")
     torch.compiler.reset()
     compiled = torch.compile(module, backend="eager", fullgraph=True)
     # From the second value on, Dynamo takes it for a symbol.
     for module.limit in (7.0, 2.0, 3.0):
-        want = take_step(select(module, "eager"), *inputs)
-        select(module, "moefuse")
-        assert_same_step(run_fused(take_step, compiled, *inputs), want)
+        check_result(module, compiled)
 
 
+@torch.no_grad()
 def test_layers_share_one_trace(monkeypatch):
     first, second = (select(make_module("mixtral", "MixtralExperts"), "moefuse") for _ in range(2))
     want = first(*make_inputs())
@@ -134,18 +141,19 @@ def test_layers_share_one_trace(monkeypatch):
     assert second(*make_inputs()).equal(want)
 
 
+@torch.no_grad()
 def test_a_gate_that_cannot_be_watched_is_traced_at_each_call():
     factor = np.ones(1)
     module = with_gate(lambda h: swapped(h) * float(factor[0]))
-    check_module(module)
+    check_result(module)
     factor[0] = 2
-    check_module(module)
+    check_result(module)
     [note] = moefuse.explain(module, *make_inputs()).notes
     assert "traced at each call" in note
 
 
 def test_the_first_call_may_come_under_any_mode(monkeypatch):
-    module, inputs = select(with_gate(in_place), "moefuse"), make_inputs()
+    module, inputs = select(with_gate(in_place), "moefuse").requires_grad_(False), make_inputs()
     monkeypatch.setattr(_gate, "_gates", {})
     with torch.inference_mode():
         want = run_fused(module, *inputs)

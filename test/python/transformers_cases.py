@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import inspect
 
 import pytest
 import torch
@@ -15,7 +16,7 @@ importlib.import_module("moefuse.transformers")
 EXPERTS, HIDDEN, WIDTH, TOP_K = 4, 64, 48, 2
 #: Under each name that a config has for them.
 SIZES = {
-    "hidden_size": HIDDEN,
+    **dict.fromkeys(("hidden_size", "moe_hidden_size"), HIDDEN),
     **dict.fromkeys(("intermediate_size", "moe_intermediate_size"), WIDTH),
     **dict.fromkeys(("num_experts", "num_local_experts", "n_routed_experts"), EXPERTS),
 }
@@ -32,7 +33,8 @@ def make_module(model, name):
     fitting = [key for key in names if name.startswith(key.removesuffix("Config"))]
     config = configs[max(fitting, key=len)]().get_text_config()
     vars(config).update(SIZES)
-    return fill(getattr(import_modeling(model), name)(config))
+    cls = getattr(import_modeling(model), name)
+    return fill(cls(config, *[0] * ("layer_idx" in inspect.signature(cls).parameters)))
 
 
 def fill(module):

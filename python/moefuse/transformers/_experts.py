@@ -1,17 +1,49 @@
 """The forward function for experts that are not quantized."""
 
+import functools
+import inspect
+from collections.abc import Mapping
 from typing import Any
 
-import torch
+from torch import Tensor
+from transformers.integrations.moe import use_experts_implementation
 
 from .._mlp import experts
 from .._operands import find_autocast_dtype
 from ._gate import find_activation
 
+#: Later than transformers 5.17.
+POST_NORM = "has_post_expert_norm"
+_KNOWN = (
+    "experts_interface",
+    "has_gate",
+    "has_bias",
+    "is_transposed",
+    "is_concatenated",
+    POST_NORM,
+)
+#: What a later transformers may say of an experts class, and the defaults.
+UNKNOWN_FLAGS = {
+    name: parameter.default
+    for name, parameter in inspect.signature(use_experts_implementation).parameters.items()
+    if parameter.kind is parameter.KEYWORD_ONLY and name not in _KNOWN
+}
+
+
+def refuse_flags(module: Any, defaults: Mapping[str, object]) -> None:
+    """To ignore one would compute another layer."""
+    for name, default in defaults.items():
+        if (value := module.__dict__.get(name, default)) != default:
+            raise NotImplementedError(
+                f"moefuse cannot run {type(module).__name__}, which has {name}={value!r}; "
+                "use another experts_implementation"
+            )
+
 
 def forward(
-    module: Any, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor
-) -> torch.Tensor:
+    module: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
+) -> Tensor:
+    refuse_flags(module, UNKNOWN_FLAGS)
     # Each is read once: under a parametrization such as LoRA, reading computes it.
     w1, w2 = module.gate_up_proj if module.has_gate else module.up_proj, module.down_proj
     b1 = b2 = None
@@ -21,20 +53,24 @@ def forward(
     if module.is_transposed:
         w1, w2 = w1.mT, w2.mT
     activation, interleave = find_activation(module, w1.shape[1])
+    layer = functools.partial(experts, activation=activation, b1=b1, b2=b2, interleave=interleave)
 
     # As transformers' own functions do, it computes in the weights' dtype and returns the input's.
     x, dtype = hidden_states, hidden_states.dtype
     if dtype != w1.dtype and w1.itemsize > 1 and not find_autocast_dtype(x):
         x = x.to(w1.dtype)
-    y = experts(
-        x,
-        w1,
-        w2,
-        top_k_index,
-        top_k_weights,
-        activation=activation,
-        b1=b1,
-        b2=b2,
-        interleave=interleave,
-    )
+    if module.__dict__.get(POST_NORM, False):
+        # The norm needs each slot's result before its weight, so each slot runs as a token.
+        ids = top_k_index.reshape(-1, 1)
+        x = x.repeat_interleave(top_k_index.shape[1], dim=0)
+        slots = layer(x, w1, w2, ids, top_k_weights.new_ones(ids.shape))
+        slots = module._apply_post_expert_norm(slots, ids[:, 0].clamp(max=w1.shape[0] - 1))
+        y = sum_slots(slots, top_k_weights)
+    else:
+        y = layer(x, w1, w2, top_k_index, top_k_weights)
     return y if y.dtype == dtype else y.to(dtype)
+
+
+def sum_slots(slots: Tensor, weights: Tensor) -> Tensor:
+    """From `[tokens * top_k, hidden]` and `[tokens, top_k]`."""
+    return (slots.view(*weights.shape, slots.shape[1]) * weights[..., None]).sum(1)

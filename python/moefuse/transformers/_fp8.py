@@ -14,6 +14,8 @@ from .._quantized import QuantizedTensor
 from . import _experts
 from ._gate import find_activation
 
+_REFUSED_FLAGS = {**_experts.UNKNOWN_FLAGS, _experts.POST_NORM: False}
+
 
 def forward(
     module: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
@@ -28,6 +30,7 @@ def forward(
             f"moefuse takes FP8 experts, but {first} holds {codes1.dtype}, as FP4 experts do; load "
             "with FineGrainedFP8Config(dequantize=True), or with another experts_implementation"
         )
+    _experts.refuse_flags(module, _REFUSED_FLAGS)
     count, columns, _ = codes1.shape
     activation, interleave = find_activation(module, columns)
     scale1 = _decode(getattr(module, f"{first}_scale_inv"), count)
@@ -54,7 +57,7 @@ def forward(
     else:
         slots = _run_static(layer, recipe, hidden_states, top_k_index, *static_scales)
         # The routing weights come last, since the scales were calibrated without them.
-        y = (slots * top_k_weights[..., None]).sum(1)
+        y = _experts.sum_slots(slots, top_k_weights)
     return y if y.dtype == hidden_states.dtype else y.to(hidden_states.dtype)
 
 
@@ -66,13 +69,13 @@ def _run_static(
     input_scale: Tensor,
     activation_scale: Tensor,
 ) -> Tensor:
-    """Each slot's result, `[tokens, top_k, hidden]`.
+    """Each slot's result, `[tokens * top_k, hidden]`.
 
     A recipe has one static scale for all experts. So each slot is divided by its expert's here and
     then quantized with a scale of one, and the layer's weight scales multiply that back.
     """
     local_ids, one = ids.clamp(max=input_scale.shape[0] - 1), input_scale.new_ones(1)
-    slots = layer(
+    return layer(
         (x[:, None] / input_scale[local_ids][..., None]).to(x.dtype).flatten(0, 1),
         expert_ids=ids.reshape(-1, 1),
         expert_weights=activation_scale.reciprocal()[local_ids].reshape(-1, 1),
@@ -80,7 +83,6 @@ def _run_static(
             "fp8_tensor", recipe.weight, recipe.gradient, input_scale=one, activation_scale=one
         ),
     )
-    return slots.view(*ids.shape, slots.shape[1])
 
 
 def _make_recipe(rows: int, columns: int) -> Recipe:
