@@ -86,6 +86,21 @@ def test_moe_run(installed):
     installed.run("moe-run", SWIGLU, "--verify")
 
 
+def test_moe_compile(installed, native, tmp_path):
+    """For a GPU, so it must find NVRTC without Python's help."""
+    layer = ROOT / "examples" / "aot" / "layer.mlir"
+    installed.run("moe-compile", layer, "--target=sm_90a", "-o", tmp_path / "layer.o")
+    assert "moefuse_rt_" in run("nm", "--undefined-only", tmp_path / "layer.o")
+    assert native.joinpath("lib").samefile(
+        installed.run("moe-compile", "--print-runtime-dir").strip()
+    )
+
+
+def test_torch_compile_finds_the_backend(installed):
+    source = "import torch._dynamo; print(torch._dynamo.lookup_backend('moefuse').__module__)"
+    assert "moefuse.inductor" in installed.run_python(source).splitlines()[-1]
+
+
 def test_moe_lsp_server(installed):
     request = '{"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": {"capabilities": {}}}'
     shutdown = '{"jsonrpc": "2.0", "id": 1, "method": "shutdown"}'

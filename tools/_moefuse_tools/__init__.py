@@ -16,6 +16,10 @@ def _become(tool: str) -> NoReturn:
     os.execv(_PREFIX / "bin" / tool, [tool, *sys.argv[1:]])
 
 
+def moe_compile() -> NoReturn:
+    _become("moe-compile")
+
+
 def moe_lsp_server() -> NoReturn:
     _become("moe-lsp-server")
 
