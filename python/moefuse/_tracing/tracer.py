@@ -80,6 +80,9 @@ class _Tracer(TorchFunctionMode):
         name, kwargs = _get_name(func), dict(kwargs or {})
         if name in _QUERIES:
             return func(*args)
+        # A profiler's ranges compute nothing. In PyTorch 2.10, Dynamo opens some of its own.
+        if name.startswith("torch.ops.profiler."):
+            return func(*args, **kwargs)
         # A custom backward, or its absence, would be lost on the way into a region.
         if name == "_set_grad_enabled" or not torch.is_grad_enabled():
             raise _UntraceableError("it uses torch.no_grad or a custom autograd.Function")
