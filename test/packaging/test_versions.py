@@ -13,7 +13,7 @@ from environments import COMPILE_KERNELS, ROOT, Environment, read_example, run
 VERSIONS = [("3.10", "2.10.0", "5.17.0"), ("3.12", "2.16.0", "5.27.1")]
 
 # The parts of test/python that lean on PyTorch's internals or Python's bytecode.
-TESTS = ["api", "experts_api", "fingerprint", "pytorch", "tracer"]
+TESTS = ["api", "experts_api", "fingerprint", "inductor", "pytorch", "tracer", "transformers"]
 
 
 def find_python(version):

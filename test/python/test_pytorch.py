@@ -244,13 +244,19 @@ def test_errors_keep_their_message_when_compiled(change, message):
         torch.compile(moefuse.grouped_mlp, backend="eager")(**CASE.make("cpu") | change)
 
 
+RECORDERS = {"fx": lambda f, x: make_fx(f)(x)}
+if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has none.
+    RECORDERS["jit"] = torch.jit.trace
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_an_activation_that_is_compiled_already():
     def plain(gate, up):
         return gate * up
 
     compiled = torch.compile(plain, backend="eager")
-    for activation in (lambda g, u: compiled(g, u), torch.jit.trace(plain, (CAPTURED, CAPTURED))):
+    traced = [torch.jit.trace(plain, (CAPTURED, CAPTURED))] if "jit" in RECORDERS else []
+    for activation in (lambda g, u: compiled(g, u), *traced):
         with pytest.raises(ValueError, match="the plain function"):
             moefuse.grouped_mlp(**CASE.make("cpu") | {"activation": activation})
 
@@ -273,7 +279,7 @@ def test_explain_sees_into_a_compiled_function():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
-@pytest.mark.parametrize("record", [lambda f, x: make_fx(f)(x), torch.jit.trace], ids=["fx", "jit"])
+@pytest.mark.parametrize("record", RECORDERS.values(), ids=RECORDERS)
 def test_a_call_without_gradients_is_recorded(record):
     arguments = CASE.make("cpu")
     x, *rest = (arguments[name] for name in ("x", "w1", "w2", "group_sizes"))
