@@ -1,10 +1,24 @@
 //===- Simplify.cpp - The form that differentiation and fusion expect -----===//
 
+#include "Simplify.h"
+
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 #include "moefuse/Dialect/Transforms/Passes.h"
 
-void mlir::moe::buildSimplifyPipeline(OpPassManager &pm) {
+using namespace mlir;
+
+LogicalResult moe::checkInlinable(ModuleOp module) {
+  WalkResult result = module.walk([](Operation *op) -> WalkResult {
+    if (op->isRegistered() || op->getNumRegions() == 0)
+      return WalkResult::advance();
+    return op->emitOpError("cannot be compiled: expected only moe ops, but its "
+                           "dialect is not registered");
+  });
+  return failure(result.wasInterrupted());
+}
+
+void moe::buildSimplifyPipeline(OpPassManager &pm) {
   // Earlier fusion may have been for another target, or less strict.
   pm.addPass(createInlineFusedPass());
   pm.addPass(createInlinerPass());

@@ -7,6 +7,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "../Recipe/Recipe.h"
+#include "../Simplify.h"
 #include "Copies.h"
 #include "Tensors.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -333,7 +334,8 @@ LogicalResult DifferentiatePass::differentiate(func::FuncOp function,
 
 void DifferentiatePass::runOnOperation() {
   ModuleOp module = getOperation();
-  if (failed(checkModule(module)) || failed(assignRecipes(module, recipe)))
+  if (failed(checkInlinable(module)) || failed(checkModule(module)) ||
+      failed(assignRecipes(module, recipe)))
     return signalPassFailure();
 
   // Canonicalization gives activations the groups of their users, so that their

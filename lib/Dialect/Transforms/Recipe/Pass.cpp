@@ -1,5 +1,6 @@
 //===- Pass.cpp - moe-apply-recipe ----------------------------------------===//
 
+#include "../Simplify.h"
 #include "Recipe.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
@@ -84,7 +85,8 @@ FailureOr<RecipeAttr> moe::applyRecipe(func::FuncOp function) {
 
 void ApplyRecipePass::runOnOperation() {
   ModuleOp module = getOperation();
-  if (failed(assignRecipes(module, recipe)))
+  // Without recipes too, since the pipelines simplify next.
+  if (failed(checkInlinable(module)) || failed(assignRecipes(module, recipe)))
     return signalPassFailure();
   if (llvm::none_of(getFunctions(module), getRecipe))
     return markAllAnalysesPreserved();
