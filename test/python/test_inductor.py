@@ -55,8 +55,10 @@ def test_explain_after_the_function_was_compiled():
 
 def test_explain_on_the_meta_device():
     arguments = make_arguments(mlp, device="meta")
-    compiled = Rewritten(mlp)
-    assert_fused(compiled, moefuse.explain(compiled, grouped_mm, **arguments, target="sm_90a"))
+    compiled = torch.compile(mlp, backend="moefuse", fullgraph=True)
+    report = moefuse.explain(compiled, grouped_mm, **arguments, target="sm_90a")
+    assert report.fused
+    assert "region_backward" in report.fused_ir
 
 
 def test_options_reach_a_function_that_is_compiled_already():

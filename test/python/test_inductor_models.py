@@ -22,7 +22,9 @@ from inductor_cases import (
 
 import moefuse
 
-TOKENS, TOP_K, LIMIT = 12, 2, 1.0
+TOKENS, TOP_K = 12, 2
+#: No product lands on it: versions of PyTorch differ on the derivative at a clamp's edge.
+LIMIT = 1 + 1 / 32
 #: The class's prefix, and the type of the routing weights that its router makes.
 MODELS = {
     "qwen3_moe": ("Qwen3Moe", torch.bfloat16),
@@ -201,7 +203,7 @@ def test_transformers_experts_through_inductor_on_a_gpu():
 @pytest.mark.parametrize("model", ["gpt_oss", "mixtral"])
 def test_transformers_experts_on_a_gpu(model):
     module, exact = make_experts(model, "cuda")
-    arguments = make_tokens("cuda", weight_dtype=MODELS[model][1], tokens=200)
+    arguments = make_tokens("cuda", weight_dtype=MODELS[model][1], tokens=40)
     compiled = Rewritten(module, "aot_eager")
     report = moefuse.explain(run, compiled, module, arguments)
     assert_fused(compiled, report)

@@ -30,8 +30,11 @@ def backend(
     """
     config = dict(torch._inductor.list_mode_options(mode)) if mode else {}
     config |= {name.replace("-", "_"): value for name, value in (options or {}).items()}
-    if rewrite_module(module) and current_recorder.get():
-        # This graph serves explain alone, which would see nothing of a replay.
+    if rewrite_module(module) and (recorder := current_recorder.get()):
+        # This graph serves explain alone. If that runs no program, no result is worth Inductor's
+        # time, and if it does, it would see nothing of a replay.
+        if not recorder.runs:
+            return module.forward
         config["triton.cudagraphs"] = False
     compiled: Callable[..., Any] = torch._inductor.compile(module, example_inputs, config)
     return compiled

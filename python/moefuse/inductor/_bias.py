@@ -103,7 +103,9 @@ class _Prover:
         sort = self._is_part(ids, counter, 0, "sort")
         if not sort or sort.kwargs.keys() - {"stable"} or len(sort.args) != 1:
             return None
-        if get_example(ids).dim() != 1 or not self._are_positions(sort.input, ids.args[0]):
+        if get_example(ids).dim() != 1 or not self._are_positions(
+            sort.input, ids.all_input_nodes[0]
+        ):
             return None
         # A clamp to the last expert changes only the ids of dead rows.
         for writer in self._flow.list_writers(ids, ids, node):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
-from torch import fx
+from torch import Tensor, fx
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.multiprocessing.reductions import StorageWeakRef
 
@@ -24,6 +24,10 @@ _QUERIES = split_names(
 _IMITATIONS = split_names("expand_as reshape_as to type_as view_as")
 
 
+def _get_storage(tensor: Tensor) -> StorageWeakRef:
+    return StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
+
+
 def _list_nodes(value: Any) -> list[fx.Node]:
     nodes: list[fx.Node] = []
     fx.map_arg(value, nodes.append)
@@ -36,7 +40,8 @@ def _list_written(node: fx.Node, call: Call) -> list[fx.Node]:
         return _list_nodes((call.input if call.is_inplace else None, call.kwargs.get("out")))
     target: Any = node.target
     if isinstance(target, OpOverloadPacket):
-        may_write = any(getattr(target, each)._schema.is_mutable for each in target.overloads())
+        names = target.overloads()  # type: ignore[no-untyped-call]
+        may_write = any(getattr(target, name)._schema.is_mutable for name in names)
     else:
         may_write = target._schema.is_mutable if isinstance(target, OpOverload) else True
     return node.all_input_nodes if may_write and node.op != "output" else []
@@ -52,7 +57,7 @@ class Dataflow:
         self._writers: dict[fx.Node, list[fx.Node]] = defaultdict(list)
         by_storage: dict[StorageWeakRef, list[fx.Node]] = {}
         for node, call in self.calls.items():
-            storages = {StorageWeakRef(each.untyped_storage()) for each in list_tensors(node)}
+            storages = set(map(_get_storage, list_tensors(node)))
             buffer = by_storage.setdefault(storages.pop(), []) if len(storages) == 1 else []
             buffer.append(node)
             self._buffers[node] = buffer
@@ -107,7 +112,7 @@ class Dataflow:
         if writes or not (call.name in VIEWS or call.name == "cumsum"):
             return node, writes
 
-        def identify_argument(argument: Any) -> Hashable:
+        def identify_argument(argument: Any) -> Any:
             return self.identify(argument, node) if isinstance(argument, fx.Node) else argument
 
         arguments = fx.node.map_aggregate((call.args, call.kwargs), identify_argument)

@@ -124,6 +124,10 @@ class RegionFinder:
                     yield f"{describe(user)}, which {step}"
                 elif flow.modes[user] != flow.modes[matmul]:
                     yield f"{describe(user)}, which runs in another grad mode or stream"
+                elif (
+                    isinstance(step, Compute) and flow.get_buffer(user) == [user] and not user.users
+                ):
+                    yield f"{describe(user)}, whose result is not used"
                 elif not isinstance(step, Matmul):
                     pending.append(user)
                 elif self._identify_ends(user) != self._identify_ends(matmul):
@@ -136,7 +140,9 @@ class RegionFinder:
         assert isinstance(step, Matmul)
         source = self._flow.get_owner(step.input)
         reason = f"it can join nothing: its input comes from {describe(source)}"
-        if isinstance(self._steps.get(source), Compute) and len(source.users) > 1:
+        if isinstance(obstacle := self._steps.get(source), str):
+            reason += f", which {obstacle}"
+        elif isinstance(obstacle, Compute) and len(self._list_users(source)) > 1:
             reason += ", which has other users"
         if obstacles := " and ".join(self._list_obstacles(matmul)):
             reason += f", and its result reaches {obstacles}"

@@ -71,7 +71,7 @@ class Speller:
 
     def _spell_linear(self, linear: Linear) -> _ir.Value:
         source, weight = self._spell(linear.input), self._spell(linear.weight)
-        bias = linear.bias and self._spell(linear.bias)
+        bias = self._spell(linear.bias) if linear.bias else None
         name, element = self._make_name("linear"), _ir.ELEMENT_TYPES[linear.dtype]
         return self._builder.add_linear(name, element, source, weight, self._ends, bias)
 

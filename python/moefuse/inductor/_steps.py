@@ -170,7 +170,7 @@ def _read_rule(flow: Dataflow, node: fx.Node, result: torch.Tensor) -> Compute:
         if tensor.dtype not in (*FLOATS, torch.bool) or tensor.device != result.device:
             raise _UnsupportedError(f"reads a tensor of {tensor.dtype} on {tensor.device}")
 
-    def evaluate(read: Callable[[fx.Node], Value]) -> Value:
+    def evaluate(read: Callable[[fx.Node], Any]) -> Value:
         value = RULES[call.name](*fx.map_arg(args, read), **fx.map_arg(kwargs, read))
         return as_condition(value) if result.dtype == torch.bool else as_float(value)
 
