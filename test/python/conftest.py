@@ -6,6 +6,7 @@ import torch
 pytest.register_assert_rewrite(
     "backend_cases",
     "cases",
+    "inductor_cases",
     "layer_cases",
     "quantized_cases",
     "reference",

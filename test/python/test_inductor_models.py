@@ -40,6 +40,14 @@ def _fresh_dynamo():
     torch.compiler.reset()
 
 
+@pytest.fixture(autouse=True)
+def _no_alignment_check(monkeypatch):
+    """For these versions, transformers reads CPU tensors' addresses, which breaks the graph."""
+    if torch.__version__ < "2.11":
+        check = "transformers.integrations.moe.is_torch_less_or_equal"
+        monkeypatch.setattr(check, lambda *_, **__: False)
+
+
 def draw(shape, step):
     """So coarse that the first product is exact, and falls on the same side of every clamp."""
     return step * torch.randint(-2, 3, shape).float()
