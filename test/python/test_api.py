@@ -211,7 +211,10 @@ moefuse.grouped_mlp(x[0], x, x, torch.tensor([8]), activation=torch.nn.Mish())
 w = x.clone().requires_grad_()
 moefuse.grouped_mlp(x[0], w, w, torch.tensor([8]), activation=torch.nn.Mish()).sum().backward()
 assert "torch._dynamo" not in sys.modules
-print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+# PyTorch 2.16 loads these small ones lazily.
+lazy = "torch.nested", "torch.fx.experimental._constant_symnode"
+new = {name for name in set(sys.modules) - before if not name.startswith(lazy)}
+print(*{name.split(".")[0] for name in new} - sys.stdlib_module_names)
 """
     assert run_python("-c", script)[0].split() == ["moefuse"]
 

@@ -254,11 +254,19 @@ def test_an_activation_that_is_compiled_already():
     def plain(gate, up):
         return gate * up
 
+    def call(activation):
+        return moefuse.grouped_mlp(**CASE.make("cpu") | {"activation": activation})
+
     compiled = torch.compile(plain, backend="eager")
-    traced = [torch.jit.trace(plain, (CAPTURED, CAPTURED))] if "jit" in RECORDERS else []
-    for activation in (lambda g, u: compiled(g, u), *traced):
+    try:
+        # PyTorch 2.16 lets the tracer through.
+        assert torch.equal(call(lambda g, u: compiled(g, u)), call(plain))
+        assert torch.equal(call(lambda g, u: compiled(u, u)), call(lambda g, u: u * u))
+    except ValueError as error:
+        assert "the plain function" in str(error)
+    if "jit" in RECORDERS:
         with pytest.raises(ValueError, match="the plain function"):
-            moefuse.grouped_mlp(**CASE.make("cpu") | {"activation": activation})
+            call(torch.jit.trace(plain, (CAPTURED, CAPTURED)))
 
 
 def test_buffers_are_a_graph_break(device):

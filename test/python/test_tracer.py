@@ -166,6 +166,11 @@ def differentiate(function, inputs):
     return torch.autograd.grad(total, leaves)
 
 
+def passes_gradients_at_a_bound():
+    """True of PyTorch 2.11 and of moefuse. PyTorch 2.16 picks other subgradients."""
+    return differentiate(lambda x: x.clamp(max=1), [torch.ones(1)])[0].item() == 1
+
+
 @pytest.mark.parametrize("name", [name for name in FUNCTIONS if name != "in_place"])
 def test_the_regions_derivative_is_pytorchs(name):
     function, arity = FUNCTIONS[name]
@@ -173,6 +178,8 @@ def test_the_regions_derivative_is_pytorchs(name):
     # The compiler knows x / (1 + exp(-x)) as a whole; op by op, its derivative overflows.
     is_logistic = re.match("silu|sigmoid|special_expit", name, re.IGNORECASE)
     inputs = make_grid(POINTS[POINTS > -80] if is_logistic else POINTS, arity)
+    if re.search("clamp|keywords|ignoring_nan", name) and not passes_gradients_at_a_bound():
+        inputs = [value + 0.01 * (index + 1) for index, value in enumerate(inputs)]
     got = differentiate(lambda *values: interpret(region, values), inputs)
     torch.testing.assert_close(got, differentiate(function, inputs), rtol=1e-4, atol=1e-5)
 
