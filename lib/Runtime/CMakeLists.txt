@@ -59,6 +59,9 @@ target_include_directories(moefuse_rt SYSTEM PRIVATE
 target_link_libraries(moefuse_rt PRIVATE
   MoEFuseKernelSpec Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(moefuse_rt PROPERTIES CXX_VISIBILITY_PRESET hidden)
+# The driver keeps the kernels and pins a page of this library for their errors,
+# so it must outlive a plugin that brought it in.
+target_link_options(moefuse_rt PRIVATE LINKER:-z,nodelete)
 
 # cuDNN is loaded on first use too. ./dev installs the headers into .venv.
 file(GLOB site_packages ${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages)
