@@ -135,6 +135,10 @@ LogicalResult Source::read() {
 
 llvm::Expected<std::unique_ptr<Source>>
 Source::parse(std::unique_ptr<llvm::MemoryBuffer> buffer) {
+  // Editors on Windows may write a byte-order mark, which MLIR's lexer refuses.
+  if (StringRef text = buffer->getBuffer(); text.consume_front("\xEF\xBB\xBF"))
+    buffer = llvm::MemoryBuffer::getMemBufferCopy(
+        text, buffer->getBufferIdentifier());
   std::unique_ptr<Source> source(new Source);
   source->sourceManager.AddNewSourceBuffer(std::move(buffer), SMLoc());
   if (failed(source->read()))
