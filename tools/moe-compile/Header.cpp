@@ -14,7 +14,7 @@ using llvm::formatv;
 static std::string quote(StringRef name) {
   std::string text = "\"";
   for (char c : name)
-    if (llvm::isAlnum(c) || StringRef(" _.-$").contains(c))
+    if (llvm::isPrint(c) && !StringRef(R"("\?*)").contains(c))
       text += c;
     else
       text += "\\x" + llvm::toHex(StringRef(&c, 1));
