@@ -90,6 +90,8 @@ LogicalResult GroupsType::verify(function_ref<InFlightDiagnostic()> emitError,
                                  int64_t count, bool /*masked*/) {
   if (count < 1)
     return emitError() << "expected at least 1 group, but got " << count;
+  if (!llvm::isInt<32>(count))
+    return emitError() << "expected fewer than 2^31 groups, but got " << count;
   return success();
 }
 

@@ -7,6 +7,11 @@ func.func private @no_groups(!moe.groups<0>)
 
 // -----
 
+// expected-error @+1 {{expected fewer than 2^31 groups, but got 2147483648}}
+func.func private @too_many_groups(!moe.groups<2147483648>)
+
+// -----
+
 // expected-error @+1 {{expected arch to name a device, but it is empty}}
 module attributes {moe.target = #moe.target<arch = "">} {}
 
