@@ -166,18 +166,6 @@ MlirAttribute mlirMoERecipeAttrGetChecked(MlirLocation loc,
   return getNamedAttr<RecipeAttr>(loc, name);
 }
 
-MlirAttribute mlirMoERecipeAttrGetInput(MlirAttribute attr) {
-  return wrap(cast<RecipeAttr>(unwrap(attr)).getInput());
-}
-
-MlirAttribute mlirMoERecipeAttrGetWeight(MlirAttribute attr) {
-  return wrap(cast<RecipeAttr>(unwrap(attr)).getWeight());
-}
-
-MlirAttribute mlirMoERecipeAttrGetGradient(MlirAttribute attr) {
-  return wrap(cast<RecipeAttr>(unwrap(attr)).getGradient());
-}
-
 bool mlirAttributeIsAMoEPerExpert(MlirAttribute attr) {
   return isa<PerExpertAttr>(unwrap(attr));
 }

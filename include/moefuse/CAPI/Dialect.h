@@ -70,7 +70,8 @@ MLIR_CAPI_EXPORTED MlirType mlirMoEQuantizedTypeGetScaleType(MlirType type);
 
 /*===-- #moe.format and #moe.recipe ---------------------------------------===*/
 
-/// Formats and recipes without a name come from mlirAttributeParseGet.
+/// Formats and recipes are opaque, since they may gain fields. Those without a
+/// name come from mlirAttributeParseGet.
 MLIR_CAPI_EXPORTED bool mlirAttributeIsAMoEFormat(MlirAttribute attr);
 /// A name such as "fp8_1x128".
 MLIR_CAPI_EXPORTED MlirAttribute
@@ -80,11 +81,6 @@ MLIR_CAPI_EXPORTED bool mlirAttributeIsAMoERecipe(MlirAttribute attr);
 /// A name such as "fp8_block".
 MLIR_CAPI_EXPORTED MlirAttribute
 mlirMoERecipeAttrGetChecked(MlirLocation loc, MlirStringRef name);
-/// The recipe's three formats.
-MLIR_CAPI_EXPORTED MlirAttribute mlirMoERecipeAttrGetInput(MlirAttribute attr);
-MLIR_CAPI_EXPORTED MlirAttribute mlirMoERecipeAttrGetWeight(MlirAttribute attr);
-MLIR_CAPI_EXPORTED MlirAttribute
-mlirMoERecipeAttrGetGradient(MlirAttribute attr);
 
 /*===-- #moe.per_expert ---------------------------------------------------===*/
 

@@ -90,14 +90,8 @@ static void useTypes(void) {
 static void useAttributes(void) {
   MlirAttribute recipe = mlirMoERecipeAttrGetChecked(loc, ref("fp8_block"));
   assert(isAttr(recipe, "#moe.recipe<fp8_block>"));
-  recipe = mlirAttributeParseGet(
-      context, ref("#moe.recipe<input = fp8_1x128, weight = fp8_128x128, "
-                   "gradient = fp8_row>"));
-  MlirAttribute format = mlirMoERecipeAttrGetInput(recipe);
+  MlirAttribute format = mlirMoEFormatAttrGetChecked(loc, ref("fp8_1x128"));
   assert(isAttr(format, "#moe.format<fp8_1x128>"));
-  assert(
-      isAttr(mlirMoERecipeAttrGetWeight(recipe), "#moe.format<fp8_128x128>"));
-  assert(isAttr(mlirMoERecipeAttrGetGradient(recipe), "#moe.format<fp8_row>"));
 
   MlirAttribute apart = mlirMoEPerExpertAttrGet(context);
   assert(isAttr(apart, "#moe.per_expert"));
