@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-if(SKBUILD)
+if(SKBUILD AND CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   include(cmake/MoEFuseWheel.cmake)
 endif()
 project(MoEFuse VERSION 0.1.0 LANGUAGES C CXX)

@@ -10,6 +10,10 @@ set_target_properties(moefuse_rt PROPERTIES EXPORT_NAME Runtime)
 set_target_properties(moefuse PROPERTIES EXPORT_NAME Compiler)
 target_include_directories(moefuse_rt INTERFACE $<INSTALL_INTERFACE:include>)
 target_link_libraries(moefuse INTERFACE $<INSTALL_INTERFACE:moefuse_rt>)
+# A static build hides its MLIR, and so suits any host.
+if(NOT MOEFUSE_STATIC_MLIR)
+  moefuse_declare_dylib(moefuse ON)
+endif()
 
 install(FILES include/moefuse/Runtime/ABI.h
   DESTINATION include/moefuse/Runtime COMPONENT moefuse)

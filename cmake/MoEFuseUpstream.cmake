@@ -1,6 +1,15 @@
 # Shared by the installed package and by builds that add moefuse as a
 # subdirectory. MLIR has been found.
 
+# moefuse_declare_dylib(<target> <ON or OFF>)
+# Says whether a target brings libMLIR or MLIR's archives. CMake then refuses a
+# binary with both, which would link, and fail in obscure ways when it runs.
+function(moefuse_declare_dylib target value)
+  set_target_properties(${target} PROPERTIES
+    COMPATIBLE_INTERFACE_BOOL MLIR_LINK_MLIR_DYLIB
+    INTERFACE_MLIR_LINK_MLIR_DYLIB ${value})
+endfunction()
+
 # moefuse_link_upstream(<interface target>)
 # Makes a target bring the parts of the host's MLIR that the dialect and the
 # passes use. A process must hold one copy of MLIR, so upstream's
@@ -10,6 +19,7 @@ function(moefuse_link_upstream target)
     target_link_libraries(${target} INTERFACE MLIR LLVM)
     return()
   endif()
+  moefuse_declare_dylib(${target} OFF)
   target_link_libraries(${target} INTERFACE
     MLIRAffineToStandard
     MLIRArithToLLVM

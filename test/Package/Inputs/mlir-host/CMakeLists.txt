@@ -1,7 +1,8 @@
 # A compiler with an MLIR of its own, which takes moefuse from an installation
 # or, given MOEFUSE_SOURCE_DIR, builds it.
 cmake_minimum_required(VERSION 3.25)
-project(MLIRHost LANGUAGES C CXX)
+set(LANGUAGES C CXX CACHE STRING "The languages to enable")
+project(MLIRHost LANGUAGES ${LANGUAGES})
 
 if(MOEFUSE_SOURCE_DIR)
   find_package(MLIR REQUIRED CONFIG)
@@ -11,7 +12,7 @@ else()
 endif()
 
 add_executable(cpp-host cpp-host.cpp)
-target_link_libraries(cpp-host PRIVATE MoEFuse::Pipelines)
+target_link_libraries(cpp-host PRIVATE MoEFuse::Pipelines ${ALSO_LINK})
 if(NOT MLIR_LINK_MLIR_DYLIB)
   target_link_libraries(cpp-host PRIVATE MLIRParser)
 endif()
