@@ -29,6 +29,7 @@ SHAPES = {
     "x": (ROWS, HIDDEN),
     "dy": (ROWS, HIDDEN),
     "scale": (ROWS,),
+    "column": (ROWS, 1),
     "w1": (len(SIZES), HIDDEN, 2 * WIDTH),
     "w2": (len(SIZES), WIDTH, HIDDEN),
     "gate": (len(SIZES), WIDTH, HIDDEN),
@@ -48,8 +49,8 @@ def run_tool(name, *flags, text):
     return done
 
 
-def import_module(text, *passes):
-    flags = "--allow-unregistered-dialect", "--moe-import-stablehlo=strict=true"
+def import_module(text, *passes, options=""):
+    flags = "--allow-unregistered-dialect", f"--moe-import-stablehlo=strict=true {options}"
     return run_tool("moe-opt", *flags, *passes, text=text).stdout
 
 
@@ -86,10 +87,11 @@ def to_torch(array):
 
 @pytest.fixture
 def run(tmp_path):
-    def run(function, emit, dtype, passes=(), device="cpu"):
+    def run(function, emit, dtype, passes=(), device="cpu", options=""):
         """Returns the imported module, moe-run's remarks, its results and JAX's."""
         arguments = make_arguments(function, dtype)
-        module = import_module(jax_export.to_generic_form(emit(function, arguments)), *passes)
+        text = jax_export.to_generic_form(emit(function, arguments))
+        module = import_module(text, *passes, options=options)
         assert ("tensor<?x" in module) == (emit is export)
 
         tensors = {name: to_torch(array) for name, array in arguments.items()}
@@ -161,6 +163,21 @@ def scaled_last(x, w1, w2, sizes, scale):
     return (y * scale[:, None]).astype(x.dtype)
 
 
+def scaled_by_column(x, w1, w2, sizes, column):
+    return lax.ragged_dot(geglu(*halves(lax.ragged_dot(x, w1, sizes))) * column, w2, sizes)
+
+
+def constrained(x, up, w2, sizes):
+    mesh = jax.sharding.Mesh(jax.devices()[:1], "model")
+    sharding = jax.NamedSharding(mesh, jax.P(None, "model"))
+
+    def place(array):
+        return lax.with_sharding_constraint(array, sharding)
+
+    hidden = nn.silu(place(lax.ragged_dot(place(x), place(up).mT, sizes)))
+    return place(lax.ragged_dot(place(place(hidden) * 2), place(w2), sizes))
+
+
 @pytest.mark.parametrize(
     ("function", "emit", "passes", "windows"),
     [
@@ -172,6 +189,8 @@ def scaled_last(x, w1, w2, sizes, scale):
         pytest.param(squared_relu, lower, [], [WINDOW], id="srelu"),
         pytest.param(scaled_last, lower, [], ["fused linear -> activation"] * 2, id="scaled-last"),
         pytest.param(scaled_last, export, ["--moe-hoist-row-scales"], [WINDOW], id="hoisted"),
+        pytest.param(scaled_by_column, export, [], [WINDOW], id="column"),
+        pytest.param(constrained, lower, [], [WINDOW], id="constrained"),
     ],
 )
 def test_windows_fuse_and_match_jax(run, function, emit, passes, windows):
@@ -179,6 +198,49 @@ def test_windows_fuse_and_match_jax(run, function, emit, passes, windows):
     assert find_windows(remarks, "cpu") == fuse_for_hopper(module) == windows
     assert got["result"].dtype == want.dtype
     assert_close(got["result"], want, SIZES)
+
+
+def test_an_activation_on_f32_sums_is_imported_on_request(run):
+    def mlp(x, w1, w2, sizes):
+        h = lax.ragged_dot(x, w1, sizes, preferred_element_type=jnp.float32)
+        return lax.ragged_dot(clamped(*alternating(h)).astype(x.dtype), w2, sizes)
+
+    module, _, got, want = run(mlp, lower, jnp.bfloat16, options="round-dots=true")
+    assert fuse_for_hopper(module) == [WINDOW]
+    assert_close(got["result"], want, SIZES)
+
+
+def routed(x, w1, w2, sizes, scale):
+    experts = lax.top_k(x[:, : len(SIZES)], 1)[1].ravel()
+    order = jnp.argsort(experts)
+    counts = jnp.bincount(experts, length=len(SIZES))
+    y = jax_export.mlp(x[order], w1, w2, counts, scale[order])
+    return jnp.zeros_like(x).at[order].add(y)
+
+
+def looped(x, *rest):
+    return lax.while_loop(lambda x: x[0, 0] > 0, lambda x: jax_export.mlp(x, *rest), x)
+
+
+def mapped(*arguments):
+    mesh = jax.sharding.AbstractMesh((2,), ("experts",))
+    split = jax.P("experts")
+    return jax.shard_map(jax_export.mlp, mesh=mesh, in_specs=split, out_specs=split)(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("function", "leftover"),
+    [(routed, "stablehlo.sort"), (looped, "stablehlo.while"), (mapped, "sdy.manual_computation")],
+)
+def test_a_window_fuses_among_leftovers(function, leftover):
+    arguments = make_arguments(jax_export.mlp, jnp.bfloat16).values()
+    text = jax.export.export(jax.jit(function), platforms=["cuda"])(*arguments).mlir_module()
+    flags = ["--allow-unregistered-dialect", "--moe-import-stablehlo", "--moe-fuse=target=sm_90a"]
+    if function is mapped:
+        flags.append("--mlir-very-unsafe-disable-verifier-on-parsing")
+    done = run_tool("moe-opt", *flags, text=jax_export.to_generic_form(text))
+    assert find_windows(done.stderr, "hopper") == [WINDOW]
+    assert leftover in done.stdout
 
 
 def every_op(x, gate, up, sizes):

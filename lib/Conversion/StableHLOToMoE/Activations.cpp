@@ -96,8 +96,10 @@ static SmallVector<Term, 3> getParts(const Steps &steps, Term term) {
   return parts;
 }
 
-static Input getInput(Term term) {
-  if (getType(term.first).getRank() == 1)
+/// A tensor of shape [rows, 1] is a matrix only on a grid of that width.
+static Input getInput(Term term, int64_t width) {
+  RankedTensorType type = getType(term.first);
+  if (isColumn(type) && (type.getRank() == 1 || width != 1))
     return {term.first, Role::Row};
   return {term.first, term.second == Side::Whole ? Role::Each : Role::Pair};
 }
@@ -106,7 +108,7 @@ LogicalResult Tracer::visit(Term term) {
   auto [tensor, side] = term;
   const Step *step = steps.lookupInner(tensor);
   if (tensor && !step)
-    plan.inputs.insert(getInput(term));
+    plan.inputs.insert(getInput(term, plan.width));
   if (!step || (step->kind != Step::Half && step->kind != Step::Join))
     return success();
   if ((step->kind == Step::Half) != (side == Side::Whole))
@@ -148,7 +150,7 @@ LogicalResult Tracer::addGridInput() {
         isMoEFloat(type.getElementType()) &&
         (type.getRank() == 2 ? type.getDimSize(1) : 0) == plan.width &&
         integers.haveEqualRows(argument, root.getResult())) {
-      plan.inputs.insert(getInput({argument, Side::Whole}));
+      plan.inputs.insert(getInput({argument, Side::Whole}, plan.width));
       return success();
     }
   }
@@ -321,7 +323,26 @@ static Value findGroups(ActivationOp op) {
   return groups;
 }
 
-static ActivationOp buildActivation(const Plan &plan, const Steps &steps) {
+/// Turns [rows, 1] into [rows]. No moe op reshapes, but a sum of one term does.
+static Value buildVector(Value column) {
+  OpBuilder builder(column.getContext());
+  builder.setInsertionPointAfterValue(column);
+  auto getRoles = [&](Role role) {
+    return builder.getArrayAttr(RoleAttr::get(builder.getContext(), role));
+  };
+  Type type = getType(column).clone(getType(column).getShape().take_front());
+  auto op = ActivationOp::create(builder, column.getLoc(), type, column,
+                                 /*groups=*/Value(), getRoles(Role::Each),
+                                 getRoles(Role::Row), IntegerAttr());
+  Block *body = builder.createBlock(&op.getRegion(), {}, builder.getF32Type(),
+                                    op.getLoc());
+  YieldOp::create(builder, op.getLoc(), body->getArguments());
+  return op.getResult(0);
+}
+
+/// `vectors` has the [rows] form of each [rows, 1] tensor that has needed one.
+static ActivationOp buildActivation(const Plan &plan, const Steps &steps,
+                                    DenseMap<Value, Value> &vectors) {
   Operation *first = plan.results.front().root.getDefiningOp();
   OpBuilder builder(first);
   bool hasPair = false;
@@ -333,7 +354,10 @@ static ActivationOp buildActivation(const Plan &plan, const Steps &steps) {
   SmallVector<Type> types;
   SmallVector<Attribute> inputRoles, resultRoles;
   for (auto [tensor, role] : plan.inputs) {
-    inputs.push_back(tensor);
+    bool needsVector = role == Role::Row && getType(tensor).getRank() == 2;
+    if (needsVector && !vectors.contains(tensor))
+      vectors[tensor] = buildVector(tensor);
+    inputs.push_back(needsVector ? vectors.at(tensor) : tensor);
     inputRoles.push_back(getRoleAttr(role));
   }
   for (const Result &result : plan.results) {
@@ -423,8 +447,9 @@ SmallVector<Operation *> hlo::buildActivations(Block &block, const Steps &steps,
   SmallVector<Plan, 0> plans =
       planActivations(block, steps, integers, findings);
   SmallVector<Operation *> activations;
+  DenseMap<Value, Value> vectors;
   for (const Plan &plan : plans)
-    activations.push_back(buildActivation(plan, steps));
+    activations.push_back(buildActivation(plan, steps, vectors));
   for (auto [plan, op] : llvm::zip_equal(plans, activations))
     for (auto [result, value] : llvm::zip_equal(plan.results, op->getResults()))
       Value(result.root).replaceAllUsesWith(value);

@@ -86,10 +86,8 @@ static void copyCallee(func::CallOp call, func::FuncOp callee) {
     result.replaceAllUsesWith(copies.lookup(returned));
 }
 
-void hlo::inlineCalls(Block &block, const SymbolTable &symbols,
+void hlo::inlineCalls(Block &block, const SymbolTable &symbols, int64_t &budget,
                       Findings &findings) {
-  // Nested calls can multiply without bound.
-  int64_t budget = 1 << 20;
   DenseMap<Operation *, bool> isInlinable;
   for (auto next = block.begin(); next != block.end();) {
     auto call = dyn_cast<func::CallOp>(*next++);

@@ -37,6 +37,12 @@ StringRef hlo::getEffectiveName(Operation *op) {
   return wrapped && wrapped.getValue().starts_with("chlo.") ? wrapped : name;
 }
 
+bool hlo::isShardingConstraint(Operation *op) {
+  return getEffectiveName(op) == "sdy.sharding_constraint" &&
+         op->getNumOperands() == 1 && op->getNumRegions() == 0 &&
+         llvm::equal(op->getOperandTypes(), op->getResultTypes());
+}
+
 bool hlo::hasRowShape(RankedTensorType type) {
   return (type.getRank() == 1 ||
           (type.getRank() == 2 && type.getDimSize(1) > 0)) &&

@@ -26,6 +26,9 @@ inline bool isRaggedDot(Operation *op) {
   return getEffectiveName(op) == "chlo.ragged_dot";
 }
 
+/// Whether `op` is a jax.lax.with_sharding_constraint, which changes no value.
+bool isShardingConstraint(Operation *op);
+
 /// Whether the moe ops' tensors may hold this type.
 inline bool isMoEFloat(Type type) {
   return isa<BFloat16Type, Float16Type, Float32Type>(type);

@@ -15,8 +15,10 @@ class Steps;
 /// Whether `function`, or one that it refers to, holds a ragged dot.
 bool reachesRaggedDot(Operation *function, const SymbolTable &symbols);
 
-/// Inlines the calls in `block`, and those that this brings.
-void inlineCalls(Block &block, const SymbolTable &symbols, Findings &findings);
+/// Inlines the calls in `block`, and those that this brings, while the `budget`
+/// of copied ops lasts.
+void inlineCalls(Block &block, const SymbolTable &symbols, int64_t &budget,
+                 Findings &findings);
 
 /// Erases the private functions that nothing else in `module` reaches. Unlike
 /// symbol-dce, this sees the references among unregistered ops' properties.
@@ -26,8 +28,9 @@ void eraseUnreachedFunctions(ModuleOp module, SymbolTable &symbols);
 /// and results JAX's names, and drops the attributes that were meant for XLA.
 void adoptInterface(ModuleOp module);
 
-/// Turns the ragged dots of `block` into linears and wgrads.
-void importRaggedDots(Block &block, Findings &findings);
+/// Turns the ragged dots of `block` into linears and wgrads. `mayRound` lets a
+/// linear round a result that the dot would not.
+void importRaggedDots(Block &block, bool mayRound, Findings &findings);
 
 /// Gives an activation to each step that comes from a linear or goes into a
 /// GEMM, if something other than a step uses it. The steps stay.

@@ -7,6 +7,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Remarks.h"
+#include "mlir/Transforms/RegionUtils.h"
 #include "moefuse/Conversion/StableHLOToMoE/Passes.h"
 #include "moefuse/Dialect/IR/MoE.h"
 
@@ -21,6 +22,14 @@ using namespace mlir::moe::hlo;
 
 namespace {
 
+/// What the blocks of one function share.
+struct Tally {
+  /// Nested calls can multiply without bound.
+  int64_t inliningBudget = 1 << 20;
+  /// The leftovers that got no remark of their own.
+  unsigned others = 0;
+};
+
 class ImportStableHLOPass
     : public moe::impl::ImportStableHLOPassBase<ImportStableHLOPass> {
 public:
@@ -31,8 +40,12 @@ public:
 private:
   LogicalResult importFunction(func::FuncOp function,
                                const SymbolTable &symbols);
-  void reportLeftovers(func::FuncOp function, const Steps &steps,
-                       const Findings &findings);
+  LogicalResult importRegion(Region &region, const SymbolTable &symbols,
+                             Tally &tally);
+  LogicalResult importBlock(Block &block, const SymbolTable &symbols,
+                            Tally &tally);
+  unsigned reportLeftovers(Block &block, const Steps &steps,
+                           const Integers &integers, const Findings &findings);
   void report(Location loc, const Twine &message);
 };
 
@@ -43,11 +56,13 @@ static bool isMoEOp(Operation *op) {
 }
 
 static bool isLeftover(Operation &op) {
-  return !isMoEOp(&op) && !isa<func::ReturnOp>(op);
+  return !isMoEOp(&op) && &op != &op.getBlock()->back();
 }
 
 static bool holdsLeftovers(func::FuncOp function) {
-  return llvm::any_of(function.getOps(), isLeftover);
+  return llvm::any_of(function.getOps(), [](Operation &op) {
+    return !isMoEOp(&op) && !isa<func::ReturnOp>(op);
+  });
 }
 
 static LogicalResult readSteps(Block &block, Integers &integers, Steps &steps,
@@ -71,6 +86,7 @@ static void eraseUnused(Block &block, const Integers &integers,
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
     if (op.getNumResults() == 1 && op.use_empty() &&
         (steps.lookup(op.getResult(0)) || integers.isKnown(&op) ||
+         isShardingConstraint(&op) ||
          getEffectiveName(&op) == "stablehlo.transpose"))
       op.erase();
 }
@@ -102,27 +118,18 @@ void ImportStableHLOPass::report(Location loc, const Twine &message) {
 }
 
 /// A whole model has thousands of other ops, so only those at which the import
-/// stopped get a remark each.
-void ImportStableHLOPass::reportLeftovers(func::FuncOp function,
-                                          const Steps &steps,
-                                          const Findings &findings) {
+/// stopped get a remark each. Returns the number of the rest.
+unsigned ImportStableHLOPass::reportLeftovers(Block &block, const Steps &steps,
+                                              const Integers &integers,
+                                              const Findings &findings) {
   unsigned others = 0;
   // The results of moe ops, and of the steps that follow from them.
   DenseSet<Value> reached;
-  for (Operation &op : function.getOps()) {
+  for (Operation &op : block) {
     if (isMoEOp(&op))
       reached.insert_range(op.getResults());
     if (!isLeftover(op))
       continue;
-    StringRef name = getEffectiveName(&op);
-    for (Region &region : op.getRegions())
-      region.walk([&](Operation *nested) {
-        if (isRaggedDot(nested))
-          report(nested->getLoc(),
-                 "not imported: chlo.ragged_dot stays because it lies inside " +
-                     name);
-      });
-
     bool isReached = llvm::any_of(op.getOperands(), [&](Value operand) {
       return reached.contains(operand);
     });
@@ -134,19 +141,93 @@ void ImportStableHLOPass::reportLeftovers(func::FuncOp function,
       ++others;
     } else if (isReached || isRaggedDot(&op) ||
                llvm::any_of(op.getUsers(), isMoEOp) ||
-               (op.getNumResults() == 0 && !reason.empty())) {
+               (op.getNumResults() == 0 && !reason.empty() &&
+                !integers.isRedundantAssertion(&op))) {
       report(op.getLoc(),
-             "not imported: " + name + " stays because " +
+             "not imported: " + getEffectiveName(&op) + " stays because " +
                  (reason.empty() ? "no moe op does its work" : reason));
     } else {
       ++others;
     }
   }
-  if (others > 0)
-    report(function.getLoc(),
-           "not imported: " + Twine(others) + " more " +
-               (others == 1 ? "op" : "ops") + " of @" + function.getName() +
-               ", apart from the ragged dots or needed by what stays");
+  return others;
+}
+
+LogicalResult ImportStableHLOPass::importBlock(Block &block,
+                                               const SymbolTable &symbols,
+                                               Tally &tally) {
+  Findings findings;
+  Integers integers;
+  Steps steps(integers);
+  inlineCalls(block, symbols, tally.inliningBudget, findings);
+  importRaggedDots(block, roundDots, findings);
+  if (findings.hasErrors || failed(readSteps(block, integers, steps, findings)))
+    return failure();
+  SmallVector<Operation *> activations =
+      buildActivations(block, steps, integers, findings);
+  eraseUnused(block, integers, steps);
+  eraseAssertionsIfAlone(block, integers);
+  eraseUnused(block, integers, steps);
+  for (Operation *activation : activations)
+    skipDeadRows(activation);
+  tally.others += reportLeftovers(block, steps, integers, findings);
+
+  for (Operation &op : block)
+    for (Region &region : op.getRegions())
+      if (failed(importRegion(region, symbols, tally)))
+        return failure();
+  return success();
+}
+
+/// Whether `region` is the body of a loop, a branch or a shard_map. No verifier
+/// has checked that it defines each value before its uses.
+static bool isStraightLineBody(Region &region) {
+  if (!llvm::is_contained({"stablehlo.while", "stablehlo.case", "stablehlo.if",
+                           "sdy.manual_computation"},
+                          getEffectiveName(region.getParentOp())) ||
+      !region.hasOneBlock() || region.front().empty() ||
+      region.front().back().getNumResults() != 0)
+    return false;
+  Block &block = region.front();
+  return llvm::all_of(block, [&](Operation &op) {
+    return llvm::all_of(op.getUsers(), [&](Operation *user) {
+      Operation *holder = block.findAncestorOpInBlock(*user);
+      return holder && op.isBeforeInBlock(holder);
+    });
+  });
+}
+
+/// jax.export hoists a body's constants, where its activations cannot see them.
+static void copyCapturedConstants(Region &region) {
+  SetVector<Value> captured;
+  getUsedValuesDefinedAbove(region, region, captured);
+  auto builder = OpBuilder::atBlockBegin(&region.front());
+  for (Value value : captured) {
+    Operation *op = value.getDefiningOp();
+    if (op && getEffectiveName(op) == "stablehlo.constant" &&
+        op->getNumResults() == 1)
+      replaceAllUsesInRegionWith(value, builder.clone(*op)->getResult(0),
+                                 region);
+  }
+}
+
+LogicalResult ImportStableHLOPass::importRegion(Region &region,
+                                                const SymbolTable &symbols,
+                                                Tally &tally) {
+  if (isStraightLineBody(region) &&
+      llvm::any_of(region.front(), [&](Operation &op) {
+        return reachesRaggedDot(&op, symbols);
+      })) {
+    copyCapturedConstants(region);
+    return importBlock(region.front(), symbols, tally);
+  }
+  region.walk([&](Operation *nested) {
+    if (isRaggedDot(nested))
+      report(nested->getLoc(),
+             "not imported: chlo.ragged_dot stays because it lies inside " +
+                 getEffectiveName(region.getParentOp()));
+  });
+  return success();
 }
 
 LogicalResult ImportStableHLOPass::importFunction(func::FuncOp function,
@@ -157,21 +238,15 @@ LogicalResult ImportStableHLOPass::importFunction(func::FuncOp function,
                                   " is not one block that ends in func.return");
     return success();
   }
-  Findings findings;
-  Integers integers;
-  Steps steps(integers);
-  inlineCalls(block, symbols, findings);
-  importRaggedDots(block, findings);
-  if (findings.hasErrors || failed(readSteps(block, integers, steps, findings)))
+  Tally tally;
+  if (failed(importBlock(block, symbols, tally)))
     return failure();
-  SmallVector<Operation *> activations =
-      buildActivations(block, steps, integers, findings);
-  eraseUnused(block, integers, steps);
-  eraseAssertionsIfAlone(block, integers);
-  eraseUnused(block, integers, steps);
-  for (Operation *activation : activations)
-    skipDeadRows(activation);
-  reportLeftovers(function, steps, findings);
+  if (tally.others > 0)
+    report(function.getLoc(),
+           "not imported: " + Twine(tally.others) + " more " +
+               (tally.others == 1 ? "op" : "ops") + " of @" +
+               function.getName() +
+               ", apart from the ragged dots or needed by what stays");
   return success();
 }
 
@@ -186,7 +261,8 @@ void ImportStableHLOPass::runOnOperation() {
     return markAllAnalysesPreserved();
   }
 
-  // The private functions that outlast inlining are those that loops call.
+  // A private function outlasts inlining if it is recursive, or if an unknown
+  // op refers to it.
   for (bool isPrivate : {false, true}) {
     for (auto function : module.getOps<func::FuncOp>())
       if (function.isPrivate() == isPrivate && !function.isExternal() &&

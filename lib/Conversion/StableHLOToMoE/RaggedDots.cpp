@@ -21,7 +21,7 @@ enum Field {
   FieldCount
 };
 
-/// A dot's operand, seen through its transposes.
+/// A dot's operand, seen through its transposes and sharding constraints.
 struct Operand {
   Value source;
   /// The source's dimension for each of the operand's.
@@ -127,6 +127,10 @@ static Operand readOperand(const GenericOp &dot, unsigned index) {
                   llvm::to_vector<3>(
                       llvm::seq<int64_t>(dot.getOperandType(index).getRank()))};
   while (Operation *producer = operand.source.getDefiningOp()) {
+    if (isShardingConstraint(producer)) {
+      operand.source = producer->getOperand(0);
+      continue;
+    }
     FailureOr<List> permutation = readTranspose(dot.visit(producer));
     if (failed(permutation))
       break;
@@ -157,7 +161,7 @@ static Outcome readOutcome(const GenericOp &dot, Type narrow) {
         break;
     } else if (!narrow && readTranspose(user) == List{0, 2, 1}) {
       outcome.isTransposed = !outcome.isTransposed;
-    } else {
+    } else if (!isShardingConstraint(user.getOperation())) {
       break;
     }
     outcome.ops.push_back(user.getOperation());
@@ -175,6 +179,8 @@ namespace {
 
 class DotImporter {
 public:
+  explicit DotImporter(bool mayRound) : mayRound(mayRound) {}
+
   LogicalResult import(const GenericOp &op);
 
 private:
@@ -182,6 +188,8 @@ private:
   LogicalResult importLinear(const GenericOp &op, const Lists &numbers);
   LogicalResult importWgrad(const GenericOp &op, const Lists &numbers);
   Value getGroups(const GenericOp &op);
+
+  const bool mayRound;
 
   /// Those of the dot at hand.
   Operand lhs, rhs;
@@ -233,18 +241,27 @@ LogicalResult DotImporter::importLinear(const GenericOp &op,
 
   Type element = input.getElementType();
   Outcome outcome = readOutcome(op, element);
-  if (outcome.getType().getElementType() != element)
+  bool converts = outcome.getType().getElementType() != element;
+  if (converts && !element.isF32() && !mayRound)
     return op.decline(
         "a linear rounds to its operands' " + toString(element) +
         ", but preferred_element_type is " +
         toString(op.getType().getElementType()) +
-        "; drop that, or convert the result back before any other use");
+        "; convert the result back before any other use, or allow the "
+        "rounding with round-dots=true");
   Value groups = getGroups(op);
   OpBuilder builder(op.getOperation());
-  replace(outcome, GroupedLinearOp::create(
-                       builder, op->getLoc(), outcome.getType(), lhs.source,
-                       rhs.source, groups, /*bias=*/Value(),
-                       /*bias_scale=*/Value(), isTransposed, /*dgrad=*/false));
+  Value result = GroupedLinearOp::create(
+      builder, op->getLoc(), outcome.getType().clone(element), lhs.source,
+      rhs.source, groups, /*bias=*/Value(), /*bias_scale=*/Value(),
+      isTransposed, /*dgrad=*/false);
+  // The activation that follows takes this in, like any other convert.
+  if (converts)
+    result = builder
+                 .create(OperationState(op->getLoc(), "stablehlo.convert",
+                                        result, outcome.getType()))
+                 ->getResult(0);
+  replace(outcome, result);
   return success();
 }
 
@@ -310,8 +327,8 @@ LogicalResult DotImporter::import(const GenericOp &op) {
              : importLinear(op, *numbers);
 }
 
-void hlo::importRaggedDots(Block &block, Findings &findings) {
-  DotImporter importer;
+void hlo::importRaggedDots(Block &block, bool mayRound, Findings &findings) {
+  DotImporter importer(mayRound);
   for (Operation *op :
        llvm::filter_to_vector(llvm::make_pointer_range(block), isRaggedDot))
     if (!findings.hasErrors)

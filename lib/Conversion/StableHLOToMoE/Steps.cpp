@@ -18,12 +18,16 @@ const Step *Steps::lookupInner(Value value) const {
   return step && step->kind != Step::RowSum ? step : nullptr;
 }
 
+bool hlo::isColumn(RankedTensorType type) {
+  return type.getRank() == 1 ||
+         (type.getRank() == 2 && type.getDimSize(1) == 1);
+}
+
 Variation Steps::getVariation(Value value) const {
   if (const Step *step = lookupInner(value))
     return step->variation;
-  return cast<RankedTensorType>(value.getType()).getRank() == 1
-             ? Variation::ByRow
-             : Variation::ByPoint;
+  return isColumn(cast<RankedTensorType>(value.getType())) ? Variation::ByRow
+                                                           : Variation::ByPoint;
 }
 
 bool Steps::isZero(Value value) const {
@@ -126,9 +130,8 @@ FailureOr<Step> Steps::readBroadcast(const GenericOp &op, bool isDynamic) {
       !integers.haveEqualRows(source, op.getResult()))
     return op.decline("only a constant or a value per row can be broadcast");
   if (variation == Variation::ByPoint && from != to)
-    return op.decline("a value per row must come from a tensor of rank 1, and "
-                      "not from " +
-                      toString(from));
+    return op.decline(
+        "a column that was cut from a matrix cannot be broadcast");
   return Step(Step::Alias, source);
 }
 
@@ -136,10 +139,6 @@ FailureOr<Step> Steps::readReshape(const GenericOp &op, bool isDynamic) {
   if (failed(op.check(1 + isDynamic)) || failed(op.checkElementType(0)) ||
       failed(readResultRows(op, isDynamic)))
     return failure();
-  auto isColumn = [](RankedTensorType type) {
-    return type.getRank() == 1 ||
-           (type.getRank() == 2 && type.getDimSize(1) == 1);
-  };
   Value source = op.getOperand(0);
   Variation variation = getVariation(source);
   if (variation == Variation::None ||
@@ -190,6 +189,9 @@ FailureOr<Step> Steps::classify(const GenericOp &op) {
   StringRef name = op.getName();
   if (isElementwise(name))
     return readMap(op);
+  if (isShardingConstraint(op.getOperation()) &&
+      succeeded(op.check(1, {"sharding"})))
+    return Step(Step::Alias, op.getOperand(0));
   if (!name.consume_front("stablehlo."))
     return failure();
   if (name == "constant")

@@ -89,6 +89,9 @@ private:
   DenseMap<Value, Step> steps;
 };
 
+/// Whether `type` is [rows] or [rows, 1].
+bool isColumn(RankedTensorType type);
+
 /// Whether the op's one region adds its two arguments.
 bool hasSumAsBody(const GenericOp &op);
 

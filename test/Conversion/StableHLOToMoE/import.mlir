@@ -65,3 +65,12 @@ func.func @centered(%x: !x, %w: !w, %s: !sizes) -> (!x) {
   %a = "stablehlo.subtract"(%h, %b) : (!x, !x) -> !x
   return %a : !x
 }
+
+// A narrower result adds no rounding that the dot does not state.
+// CHECK-LABEL: @narrower_result
+// CHECK: %[[H:.*]] = moe.grouped_linear {{.*}} -> tensor<8x4xf32>
+// CHECK-NEXT: moe.activation (%[[H]]) by {{.*}} -> tensor<8x4xbf16>
+func.func @narrower_result(%x: tensor<8x4xf32>, %w: tensor<2x4x4xf32>, %s: !sizes) -> (!x) {
+  %h = "chlo.ragged_dot"(%x, %w, %s) <{ragged_dot_dimension_numbers = #forward}> : (tensor<8x4xf32>, tensor<2x4x4xf32>, !sizes) -> !x
+  return %h : !x
+}

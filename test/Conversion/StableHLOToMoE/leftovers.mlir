@@ -8,7 +8,7 @@
 // CHECK-LABEL: @wider_result
 // CHECK-NEXT: "chlo.ragged_dot"
 func.func @wider_result(%x: !x, %w: !w, %s: !sizes) {
-  // expected-remark @below {{a linear rounds to its operands' bf16, but preferred_element_type is f32}}
+  // expected-remark @below {{a linear rounds to its operands' bf16, but preferred_element_type is f32; convert the result back before any other use, or allow the rounding with round-dots=true}}
   %h = "chlo.ragged_dot"(%x, %w, %s) <{ragged_dot_dimension_numbers = #forward}> : (!x, !w, !sizes) -> tensor<8x4xf32>
   return
 }
@@ -83,9 +83,20 @@ func.func @newer_composite(%x: !x, %w: !w, %s: !sizes) {
 func.func private @decomposition(!x, !w, !sizes) -> !x
 
 // expected-remark @below {{not imported: 1 more op}}
-func.func @in_a_loop(%x: !x, %w: !w, %s: !sizes) {
+func.func @used_before_defined(%x: !x, %w: !w, %s: !sizes) {
   "stablehlo.while"() ({
+    %t = "stablehlo.tanh"(%t) : (!x) -> !x
     // expected-remark @below {{it lies inside stablehlo.while}}
+    %h = "chlo.ragged_dot"(%t, %w, %s) <{ragged_dot_dimension_numbers = #forward}> : (!x, !w, !sizes) -> !x
+    "stablehlo.return"() : () -> ()
+  }) : () -> ()
+  return
+}
+
+// expected-remark @below {{not imported: 1 more op}}
+func.func @in_an_unknown_op(%x: !x, %w: !w, %s: !sizes) {
+  "other.holder"() ({
+    // expected-remark @below {{it lies inside other.holder}}
     %h = "chlo.ragged_dot"(%x, %w, %s) <{ragged_dot_dimension_numbers = #forward}> : (!x, !w, !sizes) -> !x
     "stablehlo.return"() : () -> ()
   }) : () -> ()
@@ -126,9 +137,11 @@ func.func @scale_by_column(%x: !x, %w: !w, %s: !sizes, %c: tensor<4xbf16>) -> (!
   return %a : !x
 }
 
-func.func @scale_of_rank_two(%x: !x, %w: !w, %s: !sizes, %c: tensor<8x1xbf16>) -> (!x) {
+// expected-remark @below {{not imported: 1 more op}}
+func.func @scale_from_a_matrix(%x: !x, %w: !w, %s: !sizes, %m: tensor<8x2xbf16>) -> (!x) {
   %h = "chlo.ragged_dot"(%x, %w, %s) <{ragged_dot_dimension_numbers = #forward}> : (!x, !w, !sizes) -> !x
-  // expected-remark @below {{a value per row must come from a tensor of rank 1}}
+  %c = "stablehlo.slice"(%m) <{start_indices = array<i64: 0, 0>, limit_indices = array<i64: 8, 1>, strides = array<i64: 1, 1>}> : (tensor<8x2xbf16>) -> tensor<8x1xbf16>
+  // expected-remark @below {{a column that was cut from a matrix cannot be broadcast}}
   %b = "stablehlo.broadcast_in_dim"(%c) <{broadcast_dimensions = array<i64: 0, 1>}> : (tensor<8x1xbf16>) -> !x
   %a = "stablehlo.multiply"(%h, %b) : (!x, !x) -> !x
   return %a : !x
@@ -290,6 +303,21 @@ func.func @constrained_rows(%x: tensor<?x4xbf16>, %w: !w, %s: !sizes) -> (tensor
   "stablehlo.custom_call"(%ok) <{call_target_name = "shape_assertion"}> : (tensor<i1>) -> ()
   %h = "chlo.ragged_dot"(%x, %w, %s) <{ragged_dot_dimension_numbers = #forward}> : (tensor<?x4xbf16>, !w, !sizes) -> tensor<?x4xbf16>
   return %h : tensor<?x4xbf16>
+}
+
+// The assertion is no obstacle, and stays for whatever runs the rest.
+// CHECK-LABEL: @some_rows_exist
+// CHECK: shape_assertion
+// expected-remark @below {{not imported: 4 more op}}
+func.func @some_rows_exist(%x: tensor<?x4xbf16>, %w: !w, %s: !sizes) -> (tensor<?x4xbf16>) {
+  %n = "stablehlo.get_dimension_size"(%x) <{dimension = 0 : i64}> : (tensor<?x4xbf16>) -> tensor<i32>
+  %one = "stablehlo.constant"() <{value = dense<1> : tensor<i32>}> : () -> tensor<i32>
+  %ok = "stablehlo.compare"(%n, %one) <{comparison_direction = #stablehlo<comparison_direction GE>}> : (tensor<i32>, tensor<i32>) -> tensor<i1>
+  "stablehlo.custom_call"(%ok) <{call_target_name = "shape_assertion"}> : (tensor<i1>) -> ()
+  %h = "chlo.ragged_dot"(%x, %w, %s) <{ragged_dot_dimension_numbers = #forward}> : (tensor<?x4xbf16>, !w, !sizes) -> tensor<?x4xbf16>
+  // expected-remark @below {{stablehlo.tan stays}}
+  %a = "stablehlo.tan"(%h) : (tensor<?x4xbf16>) -> tensor<?x4xbf16>
+  return %a : tensor<?x4xbf16>
 }
 
 // expected-remark @below {{@branches is not one block that ends in func.return}}

@@ -19,7 +19,10 @@ def ImportStableHLOPass : Pass<"moe-import-stablehlo", "::mlir::ModuleOp"> {
                            "::mlir::moe::MoEDialect"];
   let options = [
     Option<"strict", "strict", "bool", "false",
-           "Make whatever is not imported an error">
+           "Make whatever is not imported an error">,
+    Option<"roundDots", "round-dots", "bool", "false",
+           "Import a dot whose preferred_element_type is wider than its "
+           "operands, by rounding its result to their type">
   ];
 }
 
