@@ -11,6 +11,12 @@ from transformers_cases import assert_same_step, make_tokens, run_fused, train, 
 
 RANKS = 2
 load = transformers.Qwen3MoeForCausalLM.from_pretrained
+# Qwen3's own plan has these rules in transformers 5.17, but not in 5.27.
+SPLIT_EXPERTS = {
+    "model.layers.*.mlp.experts.gate_up_proj": "packed_colwise",
+    "model.layers.*.mlp.experts.down_proj": "rowwise",
+    "model.layers.*.mlp.experts": "moe_tp_experts",
+}
 
 
 def take_shard(whole, like, rank):
@@ -26,7 +32,8 @@ def run_rank(rank, directory):
     os.environ |= {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(RANKS)}
     dist.init_process_group("gloo", f"file://{directory}/store", rank=rank, world_size=RANKS)
     for by_expert in (True, False):
-        config = DistributedConfig(tp_size=RANKS, enable_expert_parallel=by_expert)
+        plan = None if by_expert else SPLIT_EXPERTS
+        config = DistributedConfig(tp_size=RANKS, tp_plan=plan, enable_expert_parallel=by_expert)
         model = load(directory, experts_implementation="moefuse", distributed_config=config)
         got = run_fused(train, model, make_tokens())
         assert_same_step(
