@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import gc
 import types
+import weakref
 from unittest import mock
 
 import numpy as np
@@ -13,6 +15,7 @@ from torch import nn
 
 import moefuse
 from moefuse import _formulas
+from moefuse._tracing.fingerprint import _Walk, fingerprint
 
 ONE = torch.ones(1, 1, 1)
 FACTOR = None
@@ -140,6 +143,75 @@ def test_a_changed_value_is_seen_and_an_unchanged_one_is_not_traced(way):
     assert [call(make(factor)) for factor in (2.0, 3.0, 2.0)] == [2, 3, 2]
     with mock.patch.object(_formulas, "trace", side_effect=AssertionError("traced again")):
         assert call(make(3.0)) == 3
+
+
+class Double(nn.Module):
+    def forward(self, x):
+        return 2 * x
+
+
+def make_watched():
+    """A module that reads from each kind of place that a watch covers."""
+    settings = types.ModuleType("settings")
+    settings.factor = 1.0
+    scope = {"settings": settings, "factor": 1.0}
+    forward = "lambda self, x, k=1.0: self.f(x) * settings.factor * factor * abs(k) * self.n[0]"
+    inner = type("Inner", (nn.Module,), {"forward": eval(forward, scope), "n": [1.0]})()
+    inner.f = functools.partial(torch.mul, other=1.0)
+
+    class Outer(nn.Module):
+        def gate(self, x):
+            return self.inner(x) * self.factor
+
+    outer = Outer()
+    outer.inner, outer.factor, outer.weight = inner, 1.0, nn.Parameter(ONE.clone())
+    return outer, scope
+
+
+CHANGES = [
+    "outer.factor = 2.0",
+    "outer.inner = Double()",
+    "inner.f.keywords['other'] = 2.0",
+    "inner.n = [2.0]",
+    "inner.n[0] = 2.0",
+    "inner.forward = lambda x: 2 * x",
+    "inner.register_forward_hook(lambda module, inputs, output: 2 * output)",
+    "inner.__class__ = Double",
+    "inner.__dict__ = {**vars(inner), 'n': [2.0]}",
+    "type(inner).n = [2.0]",
+    "type(inner).__call__ = lambda self, x: 2 * x",
+    "type(inner).forward.__defaults__ = (2.0,)",
+    "type(inner).forward.__code__ = (lambda self, x, k: 2 * x).__code__",
+    "type(outer).factor = property(lambda self: 2.0)",
+    "type(outer).gate = lambda self, x: 2 * x",
+    "scope['factor'] = 2.0",
+    "scope['abs'] = lambda k: 2.0",
+    "scope['settings'].factor = 2.0",
+]
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_module_is_walked_again_only_when_it_has_changed(change):
+    outer, scope = make_watched()
+    assert call(outer.gate) == 1
+    with mock.patch.object(_Walk, "run", side_effect=AssertionError("walked again")):
+        assert call(outer.gate) == 1
+    exec(change, {"outer": outer, "inner": outer.inner, "scope": scope, "Double": Double})
+    assert call(outer.gate) == 2
+
+
+@pytest.mark.parametrize(
+    "reference", ["None", "outer", "[outer]", "outer.gate", "lambda: outer", "outer.weight"]
+)
+def test_a_watch_keeps_no_weight_alive(reference):
+    outer, _ = make_watched()
+    vars(outer.inner)["extra"] = eval(f"lambda outer: {reference}", {})(outer)
+    assert fingerprint(outer.gate)
+    weight = weakref.ref(outer.weight)
+    del outer
+    if reference != "None":
+        gc.collect()
+    assert weight() is None
 
 
 def test_the_zeros_differ():
