@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from reference import TOLERANCES
+from torch.utils.flop_counter import FlopCounterMode
 from transformers_cases import (
     WIDTH,
     assert_near,
@@ -150,6 +151,14 @@ def test_a_gate_that_cannot_be_watched_is_traced_at_each_call():
     check_result(module)
     [note] = moefuse.explain(module, *make_inputs()).notes
     assert "traced at each call" in note
+
+
+@pytest.mark.parametrize("kind", [("olmoe", "OlmoeExperts"), ("nemotron_h", "NemotronHExperts")])
+def test_the_first_call_may_come_under_a_tracker_of_modules(kind):
+    module = make_module(*kind)
+    module.act_fn = torch.nn.LeakyReLU(0.375)
+    with FlopCounterMode(display=False):
+        check_result(module)
 
 
 def test_the_first_call_may_come_under_any_mode(monkeypatch):

@@ -27,7 +27,7 @@ _CASTS = {
 _FILLS = {"zeros_like": 0, "ones_like": 1}
 _CONSTANTS = {"full_like", "tensor", "as_tensor", "scalar_tensor", "new_tensor", *_FILLS}
 _READS_VALUES = {"__bool__", "__float__", "__int__", "__index__", "item", "tolist", "numpy"}
-_QUERIES = {"dtype", "device", "is_floating_point"}
+_QUERIES = {"dtype", "device", "is_floating_point", "requires_grad"}
 
 
 class _UntraceableError(Exception):

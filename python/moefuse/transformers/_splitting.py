@@ -15,13 +15,13 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from .._tracing.tracer import _get_name
+from .._tracing import tracer
 
 _PICKS_ELEMENTS = frozenset(
     """__getitem__ chunk split split_with_sizes tensor_split narrow select unbind view reshape
     flatten unflatten squeeze unsqueeze transpose permute movedim""".split()  # noqa: SIM905
 )
-_QUERIES = frozenset({"shape", "size", "dim", "ndim", "dtype", "device", "is_floating_point"})
+_QUERIES = {*tracer._QUERIES, "shape", "size", "dim", "ndim"}
 
 
 class _UnsplittableError(Exception):
@@ -85,7 +85,7 @@ class _Follower(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        name, kwargs = _get_name(func), kwargs or {}
+        name, kwargs = tracer._get_name(func), kwargs or {}
         if name in _QUERIES:
             return func(*args, **kwargs)
         # A custom backward, or its absence, would be lost on the way into a region.
