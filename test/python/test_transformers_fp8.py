@@ -182,6 +182,9 @@ def test_what_cannot_be_taken_is_an_error():
     module.down_proj_activation_scale.data = torch.ones(2 * EXPERTS)
     with pytest.raises(ValueError, match="one scale for each of the 4 experts"):
         module(*inputs)
+    module.activation_scheme, module.down_proj_scale_inv.data = "dynamic", torch.ones(EXPERTS, 1, 1)
+    with pytest.raises(ValueError, match=r"w2.scale must be torch.float32 \[4, 2, 1\]"):
+        module(*inputs)
     module.gate_up_proj.data = torch.zeros(EXPERTS, 256, HIDDEN // 2, dtype=torch.int8)
     with pytest.raises(NotImplementedError, match=r"FP4 experts .* FineGrainedFP8Config"):
         module(*inputs)
@@ -205,9 +208,12 @@ def write_checkpoint(directory, model, scale_format):
     (directory / "config.json").write_text(json.dumps(config))
 
 
-@pytest.mark.parametrize(("width", "scale_format"), [(128, "ue8m0"), (192, "float")])
+@pytest.mark.parametrize(("width", "scale_format"), [(128, "ue8m0"), (64, "float")])
 def test_from_pretrained(tmp_path, monkeypatch, device, width, scale_format):
-    original = make_model(hidden_size=HIDDEN, moe_intermediate_size=width).to(BF16)
+    """At a width of 64, gate and up each have a partial block."""
+    # Every token takes every expert, so that no rounding can change the routing.
+    sizes = {"hidden_size": HIDDEN, "moe_intermediate_size": width, "num_experts_per_tok": EXPERTS}
+    original = make_model(**sizes).to(BF16)
     write_checkpoint(tmp_path, original, scale_format)
     if device == "cpu":
         # Without a GPU, transformers would dequantize.
@@ -222,5 +228,6 @@ def test_from_pretrained(tmp_path, monkeypatch, device, width, scale_format):
     with torch.no_grad():
         report = moefuse.explain(model, make_tokens(device))
         assert report.fused and "moe.quantize" in report.fused_ir
+        explain_on_hopper(experts, *make_inputs(BF16, device, hidden=HIDDEN))
         original.to(device).set_experts_implementation("eager")
         assert_near(report.result.logits, original(make_tokens(device)).logits, NOISE)

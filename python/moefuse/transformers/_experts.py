@@ -1,6 +1,5 @@
 """The forward function for experts that are not quantized."""
 
-import functools
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -53,21 +52,20 @@ def forward(
     if module.is_transposed:
         w1, w2 = w1.mT, w2.mT
     activation, interleave = find_activation(module, w1.shape[1])
-    layer = functools.partial(experts, activation=activation, b1=b1, b2=b2, interleave=interleave)
 
     # As transformers' own functions do, it computes in the weights' dtype and returns the input's.
     x, dtype = hidden_states, hidden_states.dtype
     if dtype != w1.dtype and w1.itemsize > 1 and not find_autocast_dtype(x):
         x = x.to(w1.dtype)
-    if module.__dict__.get(POST_NORM, False):
+    ids, weights, has_norm = top_k_index, top_k_weights, module.__dict__.get(POST_NORM, False)
+    if has_norm:
         # The norm needs each slot's result before its weight, so each slot runs as a token.
-        ids = top_k_index.reshape(-1, 1)
-        x = x.repeat_interleave(top_k_index.shape[1], dim=0)
-        slots = layer(x, w1, w2, ids, top_k_weights.new_ones(ids.shape))
-        slots = module._apply_post_expert_norm(slots, ids[:, 0].clamp(max=w1.shape[0] - 1))
-        y = sum_slots(slots, top_k_weights)
-    else:
-        y = layer(x, w1, w2, top_k_index, top_k_weights)
+        x, ids = x.repeat_interleave(ids.shape[1], dim=0), ids.reshape(-1, 1)
+        weights = weights.new_ones(ids.shape)
+    y = experts(x, w1, w2, ids, weights, activation=activation, b1=b1, b2=b2, interleave=interleave)
+    if has_norm:
+        y = module._apply_post_expert_norm(y, ids[:, 0].clamp(max=w1.shape[0] - 1))
+        y = sum_slots(y, top_k_weights)
     return y if y.dtype == dtype else y.to(dtype)
 
 
