@@ -2,6 +2,7 @@
 
 import copy
 import runpy
+import warnings
 from pathlib import Path
 
 import pytest
@@ -134,6 +135,29 @@ def test_codes_without_scales_are_an_error():
     module = select(make_module(*QWEN3), "moefuse").to(torch.float8_e4m3fn)
     with pytest.raises(TypeError, match=r"w1 must have dtype .*float8_e4m3fn"):
         module(*make_inputs())
+
+
+def test_experts_that_bypass_the_hook_are_warned_of():
+    sizes = {"vocab_size": 96, "hidden_size": 64, "num_hidden_layers": 1, "pad_token_id": 0}
+
+    def build(kind, implementation):
+        config = transformers.AutoConfig.for_model(kind, **sizes)
+        with torch.device("meta"):
+            transformers.AutoModel.from_config(config, experts_implementation=implementation)
+
+    with pytest.warns(UserWarning, match='"moefuse" has no effect on Llama4TextMoe'):
+        build("llama4_text", "moefuse")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        build("llama4_text", "eager")
+        build("llama", "moefuse")
+        block = make_model(experts_implementation="moefuse").model.layers[0].mlp
+        # As PEFT wraps them.
+        original, block.experts = block.experts, torch.nn.Sequential(block.experts)
+        block.experts = original
+    # As a quantizer replaces them.
+    with pytest.warns(UserWarning, match="has no effect on PackedExperts"):
+        block.experts = type("PackedExperts", (torch.nn.Module,), {})()
 
 
 def load(directory, **arguments):
