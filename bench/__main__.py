@@ -13,7 +13,7 @@ from .shapes import BY_NAME, FP8_BASELINES, MODELS
 _SUITES = (
     *("forward", "training", "standalone", "activations", "startup"),
     *("fp8-forward", "fp8-training", "quantizers", "backends"),
-    *("layer-forward", "layer-training", "decode", "host", "peers", "transformers"),
+    *("layer-forward", "layer-training", "decode", "host", "peers", "transformers", "model"),
 )
 _CONTENDERS = ("fp8_block-unfused", "fp8_block-partly", "fp8_block", "fp8_row", "fp8_tensor")
 _BASELINES = ("dense", "eager", "compiled")

@@ -1,4 +1,4 @@
-"""The transformers suite: Qwen3-MoE's experts module, and a training step of a whole model."""
+"""The transformers suites: Qwen3-MoE's experts module, and a training step of a whole model."""
 
 import dataclasses
 import functools
@@ -59,7 +59,11 @@ def _bind_module(shape: Shape, inputs: RoutedInputs, name: str, backend: str | N
         module = _import_model().Qwen3MoeExperts(_make_config(shape, _IMPLEMENTATIONS[name]))
     module.gate_up_proj, module.down_proj = inputs.w1, inputs.w2
     if backend:
-        module = torch.compile(module, backend=backend, dynamic=False)
+        # Its name is known only where the package is installed.
+        compiler = importlib.import_module("moefuse.inductor").backend
+        module = torch.compile(
+            module, backend=compiler if backend == "moefuse" else backend, dynamic=False
+        )
     call = functools.partial(module, inputs.x, inputs.expert_ids, inputs.expert_weights)
     if backend == "moefuse":
         # The first call compiles, and the second shows what runs.
@@ -69,7 +73,8 @@ def _bind_module(shape: Shape, inputs: RoutedInputs, name: str, backend: str | N
     return call
 
 
-def _race_module(shape: Shape, settings: Settings) -> Row:
+@torch.enable_grad()
+def run_module(shape: Shape, settings: Settings) -> Row:
     inputs = routed.make_inputs(shape, settings.device)
     weights = {name: torch.nn.Parameter(getattr(inputs, name)) for name in ("w1", "w2")}
     inputs = dataclasses.replace(inputs, **weights)
@@ -99,9 +104,12 @@ def _compare_states(model: Any, tokens: torch.Tensor) -> float:
     return error
 
 
-def _race_model(shape: Shape, settings: Settings) -> Row:
+@torch.enable_grad()
+def run_model(shape: Shape, settings: Settings) -> Row:
     """One model serves both. Its learning rate is zero, so that they meet the same routing."""
     torch.manual_seed(0)
+    # Earlier suites and their compilers may have kept some.
+    held = torch.cuda.memory_allocated() if settings.device == "cuda" else 0
     with torch.device(settings.device):
         model = _import_model().Qwen3MoeForCausalLM._from_config(
             _make_config(shape, "moefuse"), dtype=torch.bfloat16
@@ -128,12 +136,5 @@ def _race_model(shape: Shape, settings: Settings) -> Row:
         for name, call in steps.items():
             torch.cuda.reset_peak_memory_stats()
             call()
-            row["peak"][name] = torch.cuda.max_memory_allocated()
+            row["peak"][name] = torch.cuda.max_memory_allocated() - held
     return measure(steps, settings.device) | row
-
-
-@torch.enable_grad()
-def run_transformers(shape: Shape, settings: Settings) -> Row:
-    # The model comes first, so that its peak holds nothing that a compiler has kept.
-    step = _race_model(shape, settings)
-    return _race_module(shape, settings) | {"step": step}

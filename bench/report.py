@@ -106,17 +106,17 @@ def _format_training(rows: Rows) -> str:
     return "\n\n".join([speeds, legend, _format_table(header, body)])
 
 
-def _format_transformers(rows: Rows) -> str:
+def _format_model(rows: Rows) -> str:
     body = []
     for row in rows:
-        times, peaks = row["step"]["ms"], row["step"].get("peak", {})
+        times, peaks = row["ms"], row.get("peak", {})
         for name, ms in times.items():
             speed = f"{times['default'] / ms:.2f}×"
             peak = f"{peaks[name] / 1e9:.2f}" if peaks else "-"
             body.append([row["shape"]["name"], _LABELS.get(name, name), f"{ms:.1f}", speed, peak])
-    legend = f"A whole training step of a model with {rows[0]['step']['layers']} layers."
+    legend = f"The model has {rows[0]['layers']} layers."
     steps = _format_table(["Shape", "Experts", "Step, ms", "Speed", "Peak memory, GB"], body)
-    return "\n\n".join([_format_training(rows), legend, steps])
+    return "\n\n".join([legend, steps])
 
 
 def _format_fp8(rows: Rows) -> str:
@@ -235,7 +235,8 @@ def format_markdown(results: Results) -> str:
         ("decode", "Decode, with the rate at which weights are read", _format_decode),
         ("host", "The host's time for an eager forward layer", _format_host),
         ("peers", "Forward window beside DeepGEMM", _format_against_first),
-        ("transformers", "transformers' experts, forward and backward", _format_transformers),
+        ("transformers", "transformers' experts, forward and backward", _format_training),
+        ("model", "A training step of a transformers model", _format_model),
     ):
         for subtitle, rows in _split_held_out(_get_measured(results, suite)):
             parts += [f"### {title}: {subtitle.lower()}", format_rows(rows)]

@@ -118,10 +118,13 @@ SUITES = {
         accepts=lambda shape: shape.name in FP8_BASELINES,
         find_obstacle=peers.find_obstacle,
     ),
-    "transformers": Suite(
-        models.run_transformers,
-        accepts=lambda shape: shape.activation == "swiglu",
-        prefers=lambda shape: shape.name == "qwen3-30b-a3b",
-        find_obstacle=models.find_obstacle,
-    ),
+    **{
+        name: Suite(
+            run,
+            accepts=lambda shape: shape.activation == "swiglu",
+            prefers=lambda shape: shape.name == "qwen3-30b-a3b",
+            find_obstacle=models.find_obstacle,
+        )
+        for name, run in (("transformers", models.run_module), ("model", models.run_model))
+    },
 }

@@ -66,15 +66,15 @@ def test_the_layer_suites_run(tmp_path, monkeypatch):
     assert list(host["cases"][0]["us"]) == ["eager", "moefuse", "lambda"]
 
 
-def test_the_transformers_suite_runs(tmp_path, monkeypatch):
+def test_the_transformers_suites_run(tmp_path, monkeypatch):
     pytest.importorskip("transformers")
     monkeypatch.setattr(models, "VOCABULARY", 64)
     monkeypatch.setattr(models, "LAYERS", 1)
-    status, results = run(tmp_path, "--suites", "transformers")
-    [row] = results["suites"]["transformers"]
-    assert (status, list(row["ms"])) == (0, ["dense", "default", "moefuse"])
-    assert list(row["step"]["ms"]) == ["default", "moefuse"]
-    row["step"] |= {"ms": {"default": 3, "moefuse": 2}, "peak": {"default": 5e9, "moefuse": 4e9}}
+    status, results = run(tmp_path, "--suites", "transformers", "model")
+    [module], [step] = results["suites"].values()
+    assert (status, list(module["ms"])) == (0, ["dense", "default", "moefuse"])
+    assert list(step["ms"]) == ["default", "moefuse"]
+    step |= {"ms": {"default": 3, "moefuse": 2}, "peak": {"default": 5e9, "moefuse": 4e9}}
     assert "| tiny | moefuse | 2.0 | 1.50× | 4.00 |" in report.format_markdown(results)
 
 
