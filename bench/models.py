@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import importlib
 import importlib.util
 import math
@@ -108,7 +109,8 @@ def _compare_states(model: Any, tokens: torch.Tensor) -> float:
 def run_model(shape: Shape, settings: Settings) -> Row:
     """One model serves both. Its learning rate is zero, so that they meet the same routing."""
     torch.manual_seed(0)
-    # Earlier suites and their compilers may have kept some.
+    # Earlier suites and their compilers may have kept memory.
+    gc.collect()
     held = torch.cuda.memory_allocated() if settings.device == "cuda" else 0
     with torch.device(settings.device):
         model = _import_model().Qwen3MoeForCausalLM._from_config(
