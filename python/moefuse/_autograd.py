@@ -54,8 +54,10 @@ def _run(is_backward: bool, text: str, tensors: _Tensors) -> _Tensors:
 
 def _run_fake(is_backward: bool, text: str, tensors: _Tensors) -> _Tensors:
     device = tensors[0].device
+    # Inside a kernel a fake tensor says that it is meta, but an option may need its GPU.
+    claimed = getattr(tensors[0], "fake_device", device)
     # Every target has the same signatures.
-    compiled_for = torch.device("cpu") if device.type == "meta" else device
+    compiled_for = torch.device("cpu") if claimed.type == "meta" else claimed
     launcher, operands = _bind(is_backward, text, tensors, compiled_for)
     return [port.allocate(launcher.count_rows(operands), device) for port in launcher.results]
 
