@@ -2,6 +2,7 @@
 
 import functools
 import json
+import operator
 from unittest import mock
 
 import pytest
@@ -23,6 +24,7 @@ from inductor_cases import (
 )
 from torch._dynamo.exc import BackendCompilerFailed
 from torch._inductor.custom_graph_pass import CustomGraphPass
+from torch._subclasses import FakeTensorMode
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import moefuse
@@ -106,6 +108,32 @@ def test_dynamic_rows():
     assert (compiled.count("grouped_mm"), compiled.count("moefuse.forward")) == (0, 1)
 
 
+def test_a_number_that_changes_needs_no_new_graph():
+    def function(mm, x, w1, w2, ends, *, factor, divisor):
+        return mm((factor * (mm(x, w1, ends) + factor)).sin(), w2, ends) / divisor
+
+    arguments, compiled = make_arguments(function), Rewritten(function, "aot_eager", dynamic=True)
+    for index, numbers in enumerate(
+        [{"factor": 0.5, "divisor": 3}, {"factor": -2.5, "divisor": 7}]
+    ):
+        got, want = (functools.partial(each, **numbers) for each in (compiled, function))
+        with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
+            assert_matches(run(got, arguments), expect(want, arguments))
+    assert [compiled.count(name) for name in ("grouped_mm", "truediv", "moefuse")] == [0, 0, 1]
+    report = moefuse.explain(got, grouped_mm, **arguments, target="sm_90a")
+    assert {each.backend for each in report.kernels} == {"hopper", None}
+
+
+def test_a_result_whose_strides_follow_the_rows_leaves_them_dynamic():
+    def function(mm, x, w1, w2, ends, other):
+        return mm((other.T.contiguous().T * mm(x, w1, ends)).tanh().contiguous(), w2, ends)
+
+    arguments = make_arguments(function)
+    for name in ("x", "other"):
+        torch._dynamo.mark_dynamic(arguments[name], 0)
+    assert "on the row count" in list_misses(check(function, arguments)[1])
+
+
 def test_rows_that_depend_on_data():
     def function(mm, x, w13, w2, ends, scale):
         live = ends[-1].item()
@@ -183,6 +211,48 @@ def test_the_pass_chains_the_one_that_it_replaces():
     assert counter.runs == 1
     with pytest.raises(TypeError, match="a list of graph passes"):
         FusePass(counter)
+
+
+def test_layers_with_a_pass_each_share_their_graph():
+    with mock.patch("torch._inductor.compile_fx.compile_fx", lambda module, *_, **__: module):
+        for stance in ("default", "fail_on_recompile"):
+            compiled = torch.compile(lambda x: -x, options={"pre_grad_custom_pass": FusePass()})
+            with torch.compiler.set_stance(stance):
+                assert compiled(torch.ones(())) == -1
+    assert FusePass([print]) != FusePass()
+
+
+def test_a_node_that_another_pass_left_without_an_example_is_not_dropped():
+    def function(mm, x, w1, w2, ends, number):
+        return mm(mm(x, w1, ends).clamp(min=-number.abs(), max=number + 9), w2, ends)
+
+    def backend(module, _):
+        del module.graph.find_nodes(op="call_function", target=operator.neg)[0].meta[
+            "example_value"
+        ]
+        FusePass()(module.graph)
+        module.recompile()
+        return module
+
+    arguments = make_arguments(function)
+    got = run(torch.compile(function, backend=backend), arguments)
+    assert_matches(got, expect(function, arguments))
+
+
+def test_fake_cuda_tensors_are_traced_for_their_gpu(monkeypatch):
+    def backend(module, _):
+        FusePass()(module.graph)
+        traced.append(str(module.graph))
+        return lambda *_: [None]
+
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    monkeypatch.setattr(moefuse._capi.Program, "build_kernels", lambda _: None)
+    traced, tensors = [], make_arguments(mlp)
+    with FakeTensorMode():
+        fakes = [torch.empty(t.shape, dtype=t.dtype, device="cuda") for t in tensors.values()]
+    with moefuse.options(backend="hopper"):
+        torch.compile(mlp, backend=backend)(grouped_mm, *fakes)
+    assert "moefuse.forward" in traced[0]
 
 
 def test_the_uuid_follows_all_that_decides():

@@ -18,6 +18,7 @@ from inductor_cases import (
     make_arguments,
     run,
 )
+from torch.utils.checkpoint import checkpoint
 
 import moefuse
 
@@ -118,7 +119,17 @@ def grad_mode_changes_beside_it(mm, x, w1, w2, ends, scale):
     return mm(h.tanh() * factor, w2, ends)
 
 
+def glu(mm, x, w13, w2, ends):
+    return mm(F.glu(mm(x, w13, ends) * 2), w2, ends)
+
+
+def offs_computed_twice(mm, x, w1, w2, counts):
+    return mm(mm(x, w1, counts.cumsum(0).int()).tanh(), w2, counts.cumsum(0).int())
+
+
 @by_name(
+    glu,
+    offs_computed_twice,
     broadcasts,
     in_place_through_views,
     operand_written_between_reads,
@@ -161,6 +172,23 @@ def test_the_aten_op_and_weights_stored_in_any_way():
     assert "transposed %weight1" in report.ir
     assert "moe.frozen" in report.ir
     assert not report.notes
+
+
+@pytest.mark.parametrize("writes", [False, True], ids=["reads", "writes"])
+def test_a_subgraph_costs_a_copy_only_if_it_writes(writes):
+    def look_at(addend):
+        return addend.neg_() * 2 if writes else addend * 2
+
+    def function(mm, x, w1, w2, ends, other):
+        addend = other * 1
+        h = mm(x, w1, ends) + addend
+        seen = checkpoint(look_at, addend, use_reentrant=False)
+        return mm(h.tanh(), w2, ends), seen
+
+    with torch.no_grad():
+        compiled, report = check(function)
+    assert_fused(compiled, report)
+    assert compiled.count("clone") == writes
 
 
 def test_layers_with_a_residual_share_a_program():

@@ -57,6 +57,13 @@ class FusePass(CustomGraphPass):
         for other in others:
             self._others += other._others if isinstance(other, FusePass) else [other]
 
+    def __eq__(self, other: object) -> bool:
+        # Dynamo compares options, and would compile each layer again for a pass of its own.
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
     def __call__(self, graph: fx.Graph) -> None:
         # Inductor brings each subgraph here by itself.
         for other in self._others:

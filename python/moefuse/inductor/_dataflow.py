@@ -1,11 +1,12 @@
 """What a Dynamo graph's edges leave unsaid: which nodes share memory, and when it is written."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
 from torch import Tensor, fx
-from torch._ops import OpOverload, OpOverloadPacket
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from ._nodes import VIEWS, Call, get_example, is_plain, list_tensors, read_call, split_names
@@ -22,6 +23,8 @@ _QUERIES = split_names(
 )
 #: And these their second's.
 _IMITATIONS = split_names("expand_as reshape_as to type_as view_as")
+#: Equal arguments give these equal results.
+_REPEATABLE = VIEWS | split_names("cumsum int long")
 
 
 def _get_storage(tensor: Tensor) -> StorageWeakRef:
@@ -34,6 +37,12 @@ def _list_nodes(value: Any) -> list[fx.Node]:
     return nodes
 
 
+def _list_subgraphs(node: fx.Node) -> list[fx.Graph]:
+    names = (str(each.target) for each in node.all_input_nodes if each.op == "get_attr")
+    values = (operator.attrgetter(name)(node.graph.owning_module) for name in names)
+    return [each.graph for each in values if isinstance(each, fx.GraphModule)]
+
+
 def _list_written(node: fx.Node, call: Call) -> list[fx.Node]:
     """The arguments that it may write. Unknown code may write them all."""
     if call.name:
@@ -42,6 +51,8 @@ def _list_written(node: fx.Node, call: Call) -> list[fx.Node]:
     if isinstance(target, OpOverloadPacket):
         names = target.overloads()  # type: ignore[no-untyped-call]
         may_write = any(getattr(target, name)._schema.is_mutable for name in names)
+    elif isinstance(target, HigherOrderOperator) and (subgraphs := _list_subgraphs(node)):
+        may_write = any(Dataflow(each).writes_inputs() for each in subgraphs)
     else:
         may_write = target._schema.is_mutable if isinstance(target, OpOverload) else True
     return node.all_input_nodes if may_write and node.op != "output" else []
@@ -91,6 +102,9 @@ class Dataflow:
         writers = self._writers[self.get_owner(node)]
         return [each for each in writers if first < self.positions[each] < last]
 
+    def writes_inputs(self) -> bool:
+        return any(writers for node, writers in self._writers.items() if node.op == "placeholder")
+
     def is_reshaped_after(self, node: fx.Node, reader: fx.Node) -> bool:
         """If so, its example value is not what `reader` saw."""
         calls = map(self.calls.__getitem__, self.list_writers(node, reader, None))
@@ -109,7 +123,7 @@ class Dataflow:
         if is_plain(get_example(node)) and get_example(node) is get_example(call.input):
             return self.identify(call.input, reader)
         writes = len(self.list_writers(node, owner, reader))
-        if writes or not (call.name in VIEWS or call.name == "cumsum"):
+        if writes or call.name not in _REPEATABLE:
             return node, writes
 
         def identify_argument(argument: Any) -> Any:

@@ -76,16 +76,15 @@ def replace(flow: Dataflow, offer: Offer) -> None:
     tensors = []
     for operand in operands:
         tensor = operand.node
-        if flow.list_writers(tensor, operand.reader, None):
+        if operand.kind != "number" and flow.list_writers(tensor, operand.reader, None):
             # The program reads it later than the graph did, and may save it for backward.
             with _before(operand.reader) as tracer:
                 tensor = tracer.proxy(tensor).clone().node
         with _before(root) as tracer:
-            if get_example(tensor).requires_grad and not plan.is_training:
+            if operand.requires_grad and not plan.is_training:
                 tensor = tracer.proxy(tensor).detach().node
-            tensors.append(
-                operand.prepare(tracer.proxy(tensor), get_example(tensor), count_rows(tracer))
-            )
+            rows, neighbor = count_rows(tracer), tracer.proxy(matmul.input)
+            tensors.append(operand.prepare(tracer.proxy(tensor), rows, neighbor))
     with _before(root) as tracer:
         op = torch.ops.moefuse.forward.default
         result = tracer.create_proxy("call_function", op, (plan.text, tensors), {})[0]

@@ -12,7 +12,7 @@ from .._ir import ELEMENT_TYPES
 from .._scalar import Value, as_condition
 from ._bias import find_bias
 from ._dataflow import Dataflow
-from ._nodes import describe, get_example, is_known
+from ._nodes import describe, get_example, is_known, is_plain
 from ._regions import Region
 from ._steps import Compute, Matmul, list_columns
 from ._terms import Activation, Element, Linear, Operand, Source, select_columns
@@ -73,6 +73,8 @@ class Interpreter:
 
     def _read_outside(self, node: fx.Node, reader: fx.Node) -> Value:
         tensor, grid = get_example(node), get_example(reader)
+        if not isinstance(tensor, torch.Tensor):
+            return Element(self._take("number", node, reader, torch.float32), 0)
         is_mask = tensor.dtype == torch.bool
         # Broadcasting aligns the last dimensions.
         across = tensor.shape[1:] if tensor.dim() == grid.dim() else tensor.shape
@@ -119,7 +121,7 @@ class Interpreter:
         if not self._finds_biases or call.name != "add" or call.kwargs or len(call.args) != 2:
             return None
         product, addend = call.args if call.args[0] in members else reversed(call.args)
-        if product not in members or addend in members or not isinstance(addend, fx.Node):
+        if product not in members or addend in members or not is_plain(get_example(addend)):
             return None
         value = self._read(product, node)
         if not isinstance(value, Element) or not value.is_whole:

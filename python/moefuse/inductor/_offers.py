@@ -75,7 +75,7 @@ def _list_offers(flow: Dataflow, region: Region) -> Iterator[Offer]:
             raise DeclinedError("the result is not zero in the rows past the last group")
         speller = Speller(interpreter.ends, root.shape[0], root.requires_grad)
         function, operands = speller.finish(result), speller.operands
-        has_gradients = any(get_example(each.node).requires_grad for each in operands)
+        has_gradients = any(each.requires_grad for each in operands)
         plan = get_plan(function, flags, root.requires_grad and has_gradients)
         yield Offer(region, plan, operands, is_narrowed=result.dtype != root.dtype)
         if all(operand.kind != "bias" for operand in operands):

@@ -61,12 +61,12 @@ class Speller:
 
     def _spell_operand(self, operand: Operand) -> _ir.Value:
         self.operands.append(operand)
-        example = get_example(operand.node)
-        tensor = operand.prepare(example, example, self._rows)
+        neighbor = get_example(self.operands[0].node)
+        tensor = operand.prepare(get_example(operand.node), self._rows, neighbor)
         facts = Facts(
-            self._make_name(operand.kind), tensor.shape, tensor, False, example.requires_grad
+            self._make_name(operand.kind), tensor.shape, tensor, False, operand.requires_grad
         )
-        has_rows = operand.kind in ("matrix", "row")
+        has_rows = operand.kind in ("matrix", "row", "number")
         return facts.make_argument(has_rows=has_rows, is_training=self._is_training)
 
     def _spell_linear(self, linear: Linear) -> _ir.Value:

@@ -29,9 +29,13 @@ from ._nodes import (
     is_known,
     is_plain,
     list_tensors,
+    split_names,
 )
+from ._terms import select_columns
 
 _FILLS = {"zeros_like": 0.0, "ones_like": 1.0, "full_like": None}
+#: Inductor serves any number in these with one graph, so a rewrite must too.
+_ARITHMETIC = split_names("add div divide mul multiply rsub sub subtract true_divide truediv")
 _SYMBOLS = torch.SymInt | torch.SymFloat | torch.SymBool
 
 
@@ -56,7 +60,7 @@ class View(NamedTuple):
 
 class Compute(NamedTuple):
     reads: tuple[fx.Node, ...]
-    #: Given an element of each tensor that it reads, an element of its result.
+    #: Given an element of each tensor or number that it reads, an element of its result.
     evaluate: Callable[[Callable[[fx.Node], Value]], Value]
 
 
@@ -94,12 +98,17 @@ def _check_operand(flow: Dataflow, operand: fx.Node, node: fx.Node) -> torch.Ten
     return tensor
 
 
+def _may_specialize(numbers: Any, rows: Any) -> bool:
+    return not (has_free_unbacked_symbols(numbers) or free_symbols(numbers) & free_symbols(rows))
+
+
 def _check_rows(tensor: torch.Tensor, source: torch.Tensor, is_view: bool) -> None:
     """Each row must come from the same row of `source`, and lie apart from the others."""
     if tensor.dim() < 2 or not is_known(tensor.shape[0] == source.shape[0]):
         raise _UnsupportedError("does not keep the rows")
-    if has_free_unbacked_symbols([*tensor.shape[1:], *tensor.stride(), tensor.storage_offset()]):
-        raise _UnsupportedError("selects columns that depend on data")
+    layout = [*tensor.shape[1:], *tensor.stride(), tensor.storage_offset()]
+    if not _may_specialize(layout, tensor.shape[0]):
+        raise _UnsupportedError("has columns that depend on data or on the row count")
     if not (columns := list_columns(tensor)):
         raise _UnsupportedError("has no columns")
     if is_known(tensor.shape[0] <= 1):
@@ -130,14 +139,18 @@ def _read_matmul(flow: Dataflow, node: fx.Node, ends: fx.Node) -> Matmul:
     return Matmul(source, weight, ends, call.name == FALLBACK_MATMUL)
 
 
-def _read_number(argument: Any, rows: Any) -> Any:
-    """Dynamo may hold a captured number as a symbol. The graph is then specialized on it."""
+def _read_number(argument: Any, rows: Any, may_vary: bool = False) -> Any:
+    """Dynamo may hold a number as a symbol. It stays a node, or the graph is specialized on it."""
     if not isinstance(argument, fx.Node) or isinstance(get_example(argument), torch.Tensor):
         return argument
     value = get_example(argument)
+    if value is None:
+        raise _UnsupportedError(f"reads {describe(argument)}, which has no example value")
     if not isinstance(value, _SYMBOLS):
         return value
-    if has_free_unbacked_symbols(value) or free_symbols(value) & free_symbols(rows):
+    if may_vary and free_symbols(value) and not isinstance(value, torch.SymBool):
+        return argument
+    if not _may_specialize(value, rows):
         raise _UnsupportedError("uses a number that depends on data or on the row count")
     return guard_scalar(value)
 
@@ -158,14 +171,16 @@ def _read_rule(flow: Dataflow, node: fx.Node, result: torch.Tensor) -> Compute:
             raise _UnsupportedError("fills with no number")
         return Compute((call.input,), lambda _: convert(fill, result.dtype))
 
-    args, kwargs = [*map(number, call.args)], {k: number(v) for k, v in call.kwargs.items()}
+    args = [number(each, may_vary=call.name in _ARITHMETIC) for each in call.args]
+    kwargs = {name: number(each) for name, each in call.kwargs.items()}
     if call.name == "nan_to_num" and result.dtype in FLOATS:
         largest = torch.finfo(result.dtype).max
         defaults = {"input": None, "nan": 0, "posinf": largest, "neginf": -largest}
         given = dict(zip(defaults, args, strict=False)) | kwargs
         args, kwargs = [], defaults | {k: v for k, v in given.items() if v is not None}
     reads = tuple(each for each in (*args, *kwargs.values()) if isinstance(each, fx.Node))
-    for operand in reads:
+    tensors = [each for each in reads if not isinstance(get_example(each), _SYMBOLS)]
+    for operand in tensors:
         tensor = _check_operand(flow, operand, node)
         if tensor.dtype not in (*FLOATS, torch.bool) or tensor.device != result.device:
             raise _UnsupportedError(f"reads a tensor of {tensor.dtype} on {tensor.device}")
@@ -174,11 +189,25 @@ def _read_rule(flow: Dataflow, node: fx.Node, result: torch.Tensor) -> Compute:
         value = RULES[call.name](*fx.map_arg(args, read), **fx.map_arg(kwargs, read))
         return as_condition(value) if result.dtype == torch.bool else as_float(value)
 
+    masks = [each for each in tensors if get_example(each).dtype == torch.bool]
     try:
-        evaluate(lambda each: Value("", is_condition=get_example(each).dtype == torch.bool))
+        evaluate(lambda each: Value("", is_condition=each in masks))
     except (TypeError, ArithmeticError) as error:
         raise _UnsupportedError(f"is not elementwise in this form: {error}") from None
     return Compute(reads, evaluate)
+
+
+def _read_glu(source: fx.Node, result: torch.Tensor) -> Compute:
+    if result.dim() != 2:
+        raise _UnsupportedError("does not split the columns of a matrix")
+    _check_rows(result, get_example(source), is_view=False)
+    width = int(result.shape[1])
+
+    def evaluate(read: Callable[[fx.Node], Value]) -> Value:
+        up, gate = (select_columns(read(source), range(n, n + width)) for n in (0, width))
+        return up * RULES["sigmoid"](gate)
+
+    return Compute((source,), evaluate)
 
 
 def _is_idle_dropout(call: Call) -> bool:
@@ -200,6 +229,8 @@ def _read_user(flow: Dataflow, node: fx.Node, sources: list[fx.Node]) -> View | 
                 raise _UnsupportedError("reinterprets the bits")
             _check_rows(tensor, owner, is_view=True)
         return View((call.input,))
+    if call.name == "glu":
+        return _read_glu(call.input, _check_operand(flow, node, node))
     if not (is_copy or call.name in RULES or call.name in _FILLS):
         raise _UnsupportedError("is not a supported elementwise function")
 

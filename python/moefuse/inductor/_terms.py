@@ -11,13 +11,14 @@ import torch
 from torch import fx
 
 from .._scalar import Value, list_nodes, substitute
+from ._nodes import get_example
 
 
 @dataclasses.dataclass(eq=False)
 class Operand:
-    """A tensor from outside the region, as `reader` sees it."""
+    """A tensor or a number from outside the region, as `reader` sees it."""
 
-    kind: Literal["ends", "weight", "bias", "matrix", "row"]
+    kind: Literal["ends", "weight", "bias", "matrix", "row", "number"]
     node: fx.Node
     reader: fx.Node
     #: As the program takes it.
@@ -25,8 +26,19 @@ class Operand:
     #: Of a matrix: the extents, past the rows, to which it is broadcast.
     extents: tuple[int, ...] = ()
 
-    def prepare(self, tensor: Any, example: torch.Tensor, rows: Any) -> Any:
-        """Gives `tensor`, which is `example` or a proxy for it, the program's shape and type."""
+    @property
+    def requires_grad(self) -> bool:
+        return self.kind != "number" and get_example(self.node).requires_grad
+
+    def prepare(self, tensor: Any, rows: Any, neighbor: Any) -> Any:
+        """Gives `tensor`, which is its example value or a proxy, the program's shape and type.
+
+        `neighbor` is any tensor on the program's device.
+        """
+        if self.kind == "number":
+            # PyTorch would specialize the graph on a float that new_full takes.
+            return neighbor.new_ones((rows,), dtype=self.dtype) * tensor
+        example = get_example(self.node)
         if example.dtype != self.dtype:
             tensor = tensor.to(self.dtype)
         if self.kind == "weight":
