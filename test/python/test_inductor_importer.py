@@ -289,6 +289,15 @@ def writes_into_an_operand(mm, x, w1, w2, ends, other):
     return mm(other.flip(0).add_(mm(x, w1, ends)), w2, ends)
 
 
+def experts_share_a_weight(mm, x, w1, ends):
+    return mm(x, w1[:1].expand(EXPERTS, -1, -1), ends).tanh()
+
+
+def padded_rows(mm, x, w1, ends):
+    h = mm(x.detach(), w1.detach()[..., :12], ends).relu_()
+    return mm(h, w1.detach()[:, :12].contiguous(), ends), h
+
+
 @torch.library.custom_op("moefuse_tests::relu", mutates_args=())
 def not_relu(x: torch.Tensor) -> torch.Tensor:
     return -x
@@ -313,6 +322,8 @@ REASONS = {
     detached: "reaches detach",
     dead_rows_are_not_zero: "not zero in the rows past the last group",
     writes_into_an_operand: "writes into the result of flip",
+    experts_share_a_weight: r"strides \[0, 1, 32\], which need a copy",
+    padded_rows: "PyTorch pads the rows of the result",
     foreign_op_with_a_known_name: "relu.* is not a supported",
 }
 

@@ -17,6 +17,7 @@ from inductor_cases import (
     differentiate,
     grouped_mm,
     make_arguments,
+    make_exact_mm,
     widen,
 )
 
@@ -125,6 +126,19 @@ def test_transformers_fallback_op():
     assert sum("grouped_mm_fallback" in call for call in compiled.before[0]) == 2
     assert_fused(compiled, report)
     assert_matches(report.result, expect(exact, arguments), torch.float16)
+
+
+def test_a_scale_stays_behind_an_f16_linear():
+    mm = importlib.import_module("transformers.integrations.moe")._grouped_mm
+    arguments = make_arguments(scale_after, dtype=torch.float16)
+    # The scaled activation would overflow, but the scaled result does not.
+    for name, factor in ("x", 16), ("w2", 2**-8), ("scale", 2**10):
+        arguments[name] = arguments[name].detach() * factor
+    compiled = Rewritten(scale_after)
+    report = moefuse.explain(compiled, mm, **arguments)
+    assert_fused(compiled, report)
+    want = scale_after(make_exact_mm(torch.float16), **widen(arguments))
+    assert_matches({"result": report.result}, {"result": want}, torch.float16)
 
 
 def test_a_gathered_bias_joins_its_linear_if_no_id_can_be_negative():

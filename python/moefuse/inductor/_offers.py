@@ -1,6 +1,7 @@
 """Puts one region to the compiler, which alone decides whether it fuses."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -66,7 +67,13 @@ def _list_offers(flow: Dataflow, region: Region) -> Iterator[Offer]:
     root = get_example(region.root)
     if len(region.members) == 1 or root.dtype not in FLOATS:
         return
-    flags = (*current_flags.get(), ("hoist-row-scales", "true"))
+    if int(root.stride(0)) != math.prod(map(int, root.shape[1:])):
+        # Another grouped matmul would need that alignment, and `contiguous` would stop copying.
+        raise DeclinedError("PyTorch pads the rows of the result, which later ops may rely on")
+    flags = current_flags.get()
+    # In f16 the scaled activation could leave the range where the scaled result does not.
+    if all(get_example(matmul).dtype != torch.float16 for matmul in region.matmuls):
+        flags += (("hoist-row-scales", "true"),)
     for finds_biases in (True, False):
         interpreter = Interpreter(flow, region, finds_biases=finds_biases)
         if (result := _fit_result(interpreter.run())) is None:

@@ -12,6 +12,7 @@ from torch.fx.experimental.symbolic_shapes import (
     has_free_unbacked_symbols,
 )
 
+from .._layout import fit_strides, is_stored_transposed
 from .._operands import FLOATS, INTEGERS
 from .._scalar import Value, as_condition, as_float
 from .._tracing.rules import RULES
@@ -136,6 +137,9 @@ def _read_matmul(flow: Dataflow, node: fx.Node, ends: fx.Node) -> Matmul:
         raise _UnsupportedError(f"has tensors on {x.device}, {w.device} and {offs.device}")
     if has_free_unbacked_symbols([*w.shape, *w.stride()]) or 0 in map(int, w.shape):
         raise _UnsupportedError("has weights that are empty, or whose shape depends on data")
+    shape, strides = tuple(map(int, w.shape)), tuple(map(int, w.stride()))
+    if not (fit_strides(shape, strides) or is_stored_transposed(shape, strides)):
+        raise _UnsupportedError(f"has weights with strides {list(strides)}, which need a copy")
     return Matmul(source, weight, ends, call.name == FALLBACK_MATMUL)
 
 
