@@ -245,7 +245,8 @@ def test_fake_cuda_tensors_are_traced_for_their_gpu(monkeypatch):
         traced.append(str(module.graph))
         return lambda *_: [None]
 
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    targets = {"cpu": "cpu", "cuda": "sm_90a"}
+    monkeypatch.setattr(moefuse._plans, "_find_target", lambda device, _: targets[device.type])
     monkeypatch.setattr(moefuse._capi.Program, "build_kernels", lambda _: None)
     traced, tensors = [], make_arguments(mlp)
     with FakeTensorMode():
