@@ -73,7 +73,7 @@ def MoE_GroupsType : TypeDef<MoE_Dialect, "Groups"> {
   let summary = "A start and a length for each group of rows";
   let description = [{
     `!moe.groups<8>` divides rows into 8 groups, which lie back to back from row
-    0. The count is at least 1.
+    0. The count is from 1 to 2³¹ − 1.
 
     `!moe.groups<8, masked>` is the layout `[experts, max_rows, columns]` of
     serving engines, with its first two axes as one. Group `e` starts at row
