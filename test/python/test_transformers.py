@@ -1,6 +1,7 @@
 """experts_implementation="moefuse" in the ways that models are used."""
 
 import copy
+import json
 import runpy
 import warnings
 from pathlib import Path
@@ -252,9 +253,7 @@ def test_the_example(tmp_path, capsys):
 def test_expert_and_tensor_parallelism(tmp_path):
     make_model().save_pretrained(tmp_path)
     script = Path(__file__).with_name("transformers_ranks.py")
-    output, _ = run_python(script, tmp_path, CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS=1)
-    assert sorted(output.splitlines()) == [
-        f"rank {rank} matches with experts of {shape}"
-        for rank in range(2)
-        for shape in ([2, 64, 48], [4, 64, 24])
-    ]
+    run_python(script, tmp_path, CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS=1)
+    for rank in range(2):
+        shapes = json.loads((tmp_path / f"rank{rank}.json").read_text())
+        assert shapes == [[2, 64, 48], [4, 64, 24]]

@@ -1,7 +1,9 @@
 """Two processes share the model in a directory by transformers' own plans, and match one."""
 
+import json
 import os
 import sys
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -31,6 +33,7 @@ def run_rank(rank, directory):
     want = train(load(directory, experts_implementation="eager"), make_tokens())
     os.environ |= {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(RANKS)}
     dist.init_process_group("gloo", f"file://{directory}/store", rank=rank, world_size=RANKS)
+    shapes = []
     for by_expert in (True, False):
         plan = None if by_expert else SPLIT_EXPERTS
         config = DistributedConfig(tp_size=RANKS, tp_plan=plan, enable_expert_parallel=by_expert)
@@ -41,9 +44,10 @@ def run_rank(rank, directory):
             {name: take_shard(want[name], got[name], rank) for name in want},
         )
         local = model.model.layers[0].mlp.experts.down_proj.to_local()
-        sys.stdout.write(f"rank {rank} matches with experts of {list(local.shape)}\n")
-        sys.stdout.flush()
+        shapes.append(list(local.shape))
     dist.destroy_process_group()
+    # Not to standard output, where some versions of Gloo write too.
+    Path(directory, f"rank{rank}.json").write_text(json.dumps(shapes))
 
 
 if __name__ == "__main__":
