@@ -9,10 +9,10 @@ using namespace moefuse;
 using namespace moefuse::rt;
 
 /// A ragged tensor map subtracts a row's stride from this.
-static constexpr int64_t kMaxRowStride = int64_t(1) << 35;
+static constexpr StrideLimit kRowLimit = {"rows", 32};
 /// The GEMMs multiply by this in 32 bits.
-static constexpr int64_t kMaxScaleStride = int64_t(1) << 32;
-static constexpr int64_t kMaxMatrixStride = int64_t(1) << 40;
+static constexpr StrideLimit kScaleLimit = {"scales", 4};
+static constexpr StrideLimit kMatrixLimit = {"matrices", 1024};
 
 static std::string printList(const int64_t *values, size_t count) {
   std::string text;
@@ -33,6 +33,22 @@ Tensor OperandReader::reject(const char *name, const std::string &problem) {
   return {};
 }
 
+int64_t OperandReader::checkStride(const char *name,
+                                   const moefuse_rt_tensor &operand, int axis,
+                                   DataType type, StrideLimit limit) {
+  // The stride of an axis with one entry means nothing.
+  if (status || axis < 0 || operand.sizes[axis] == 1)
+    return 0;
+  const int64_t stride = operand.strides[axis], bytes = getByteWidth(type);
+  if (stride >= 0 && stride < (limit.gibibytes << 30) / bytes)
+    return stride * bytes;
+  reject(name, std::string("must have a stride between ") + limit.between +
+                   " from 0 to under " + std::to_string(limit.gibibytes) +
+                   " GiB, got " + std::to_string(stride) + " elements of " +
+                   std::to_string(8 * bytes) + " bits");
+  return 0;
+}
+
 Tensor OperandReader::check(const char *name, const moefuse_rt_tensor &operand,
                             DataType type,
                             std::initializer_list<int64_t> shape) {
@@ -45,26 +61,18 @@ Tensor OperandReader::check(const char *name, const moefuse_rt_tensor &operand,
   if (std::count(shape.begin(), shape.end(), 0))
     return {};
 
-  const int64_t bytes = getByteWidth(type);
-  bool hasValidStrides =
-      operand.sizes[rank - 1] == 1 || operand.strides[rank - 1] == 1;
-  // The stride of an axis with one entry means nothing.
-  auto getStride = [&](size_t fromEnd, int64_t limit) -> int64_t {
-    if (fromEnd >= rank || operand.sizes[rank - 1 - fromEnd] == 1)
-      return 0;
-    int64_t stride = operand.strides[rank - 1 - fromEnd];
-    hasValidStrides &= stride >= 0 && stride < limit / bytes;
-    return hasValidStrides ? stride * bytes : 0;
-  };
-  const Tensor tensor = {static_cast<char *>(operand.data),
-                         operand.sizes[rank - 1], getStride(1, kMaxRowStride),
-                         getStride(2, kMaxMatrixStride)};
-  if (!hasValidStrides)
-    return reject(name, "must have contiguous rows and no negative or huge "
-                        "stride, got strides " +
+  const int last = static_cast<int>(rank) - 1;
+  if (operand.sizes[last] != 1 && operand.strides[last] != 1)
+    return reject(name, "must have contiguous rows, got strides " +
                             printList(operand.strides, rank));
+  const Tensor tensor = {
+      static_cast<char *>(operand.data), operand.sizes[last],
+      checkStride(name, operand, last - 1, type, kRowLimit),
+      checkStride(name, operand, last - 2, type, kMatrixLimit)};
+  if (status)
+    return {};
   const intptr_t address = reinterpret_cast<intptr_t>(operand.data);
-  if (address == 0 || address % bytes != 0)
+  if (address == 0 || address % getByteWidth(type) != 0)
     return reject(name, "has a null or misaligned address");
   if (needsAlignment && rank > 1 && !tensor.isAligned())
     return reject(name, "must have an address and strides that are multiples "
@@ -138,24 +146,21 @@ int *OperandReader::takeRouting() {
 device::ScaleView
 OperandReader::takeScales(const char *name,
                           std::initializer_list<int64_t> shape, DataType type) {
-  // Check all but the last stride as for any tensor.
-  moefuse_rt_tensor scales = *next++;
-  const size_t last = shape.size() - 1;
-  const int64_t stride = std::exchange(scales.strides[last], 1);
+  // Check all but the strides within a matrix as for any tensor.
+  const moefuse_rt_tensor &scales = *next++;
+  const int last = static_cast<int>(shape.size()) - 1;
+  moefuse_rt_tensor plain = scales;
+  plain.strides[last] = 1;
+  if (last > 0)
+    plain.strides[last - 1] = 0;
   const bool wasStrict = std::exchange(needsAlignment, false);
-  const Tensor tensor = check(name, scales, type, shape);
+  const Tensor tensor = check(name, plain, type, shape);
   needsAlignment = wasStrict;
-  const int64_t bytes = getByteWidth(type);
-  if (tensor.rowStride >= kMaxScaleStride ||
-      (tensor.columns > 1 &&
-       (stride < 0 || stride >= kMaxScaleStride / bytes))) {
-    scales.strides[last] = stride;
-    reject(name, "must have no negative or huge stride, got strides " +
-                     printList(scales.strides, shape.size()));
+  if (!tensor.data)
     return {};
-  }
-  return {tensor.data, tensor.matrixStride, tensor.rowStride,
-          tensor.columns > 1 ? stride * bytes : 0};
+  return {tensor.data, tensor.matrixStride,
+          checkStride(name, scales, last - 1, type, kScaleLimit),
+          checkStride(name, scales, last, type, kScaleLimit)};
 }
 
 device::View OperandReader::takeGlobalScales(const char *name, int64_t count) {

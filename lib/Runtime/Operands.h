@@ -37,6 +37,12 @@ struct Tensor {
   bool isAligned() const { return getOffsetBits() % kAccessAlignment == 0; }
 };
 
+/// What a stride must stay under.
+struct StrideLimit {
+  const char *between;
+  int64_t gibibytes;
+};
+
 /// Takes a launch's operands in order. After the first mismatch it hands out
 /// empty tensors, and `getStatus` fails.
 class OperandReader {
@@ -58,7 +64,7 @@ public:
   /// Takes a routing: entry 2r is the slot of row r, and 2s + 1 the row of s.
   int *takeRouting();
 
-  /// Takes scales or maxima, whose strides need only not be negative.
+  /// Takes scales or maxima, whose rows need not be contiguous.
   device::ScaleView takeScales(const char *name,
                                std::initializer_list<int64_t> shape,
                                DataType type = DataType::F32);
@@ -105,6 +111,9 @@ public:
 private:
   Tensor check(const char *name, const moefuse_rt_tensor &operand,
                DataType type, std::initializer_list<int64_t> shape);
+  /// Returns it in bytes, or 0 if `axis` is negative.
+  int64_t checkStride(const char *name, const moefuse_rt_tensor &operand,
+                      int axis, DataType type, StrideLimit limit);
   Tensor reject(const char *name, const std::string &problem);
 
   const KernelSpec &spec;

@@ -65,6 +65,9 @@ int main(void) {
   launchLinear(matrix(3, 8), matrix(12, 64), 12);
   // CHECK-NEXT: 1: {{.*}} less than 4 GiB apart, got 4294967296 bytes
   launchLinear(matrix(3, 8), strided(3, 64, 1ll << 31), 12);
+  //      CHECK: moefuse_linear<<<{{.*}}>>>
+  // CHECK-NEXT: 0: ok
+  launchLinear(matrix(3, 8), strided(3, 64, (1ll << 31) - 8), 12);
   // CHECK-NEXT: 1: the routing {{.*}} must be contiguous
   launchLinear(strided(3, 8, 16), matrix(3, 64), 12);
   // CHECK-NEXT: 1: the routing {{.*}}, got 13{{.*}}

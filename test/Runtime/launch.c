@@ -69,7 +69,7 @@ static void testBadOperands(void) {
   launchLinear((moefuse_rt_tensor){memory + 2, {8, 64}, {64, 1}}, 8);
   // CHECK-NEXT: 1: the input {{.*}} 16 bytes, {{.*}} of [68, 1] elements
   launchLinear((moefuse_rt_tensor){memory, {8, 64}, {68, 1}}, 8);
-  // CHECK-NEXT: 1: the input {{.*}} contiguous rows {{.*}} strides [1, 8]
+  // CHECK-NEXT: 1: the input {{.*}} contiguous rows, got strides [1, 8]
   launchLinear((moefuse_rt_tensor){memory, {8, 64}, {1, 8}}, 8);
   // CHECK-NEXT: 1: the input {{.*}} has a null or misaligned address
   launchLinear((moefuse_rt_tensor){NULL, {8, 64}, {64, 1}}, 8);

@@ -49,7 +49,7 @@ static void testMaxima(void) {
   // CHECK-NEXT: a result's maxima {{.*}} must have shape [3], got [1]
   operands[5] = vector(1, 1);
   launchOnTenRows(spec, operands);
-  // CHECK-NEXT: the global scales {{.*}} no negative or huge stride, {{.*}}
+  // CHECK-NEXT: the global scales {{.*}} from 0 to under 4 GiB, got -1 {{.*}}
   operands[4] = vector(3, -1);
   launchOnTenRows(spec, operands);
   // CHECK-NEXT: the global scales {{.*}} must have shape [3], got [2]
