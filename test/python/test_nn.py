@@ -4,6 +4,7 @@ import contextlib
 import copy
 import inspect
 import pickle
+from unittest import mock
 
 import pytest
 import reference
@@ -305,6 +306,25 @@ def test_construction_on_the_meta_device(device, how):
     y = layer(x, sizes)
     assert layer.weight1.skip_backward_post_hook
     reference.assert_close(y[2:], F.linear(x[2:].double(), layer.weight1.double()), [3])
+
+
+@contextlib.contextmanager
+def setting_default_device(device):
+    torch.set_default_device(device)
+    try:
+        yield
+    finally:
+        torch.set_default_device(None)
+
+
+@pytest.mark.parametrize("choose", [torch.device, setting_default_device])
+def test_a_chosen_cpu_wins_over_a_gpu(choose):
+    with mock.patch.object(torch.cuda, "is_available", return_value=True):
+        with choose("cpu"):
+            direct, late = (nn.GroupedLinear(2, 8, 8, device=each) for each in (None, "meta"))
+            late.reset_parameters()
+        assert nn._linear._choose_device().type == "cuda"
+    assert {each.device.type for each in (*direct.parameters(), *late.parameters())} == {"cpu"}
 
 
 def test_copies_and_loaded_layers_keep_their_values_and_flags():

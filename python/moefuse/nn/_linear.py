@@ -29,10 +29,19 @@ def _list_suffixes(rule: str) -> tuple[str, ...]:
     return ("_scale",) if rule in NARROW_RULES else ("_scale_inv",)
 
 
+def _has_chosen_device() -> bool:
+    """Whether `set_default_device` or `with torch.device` is in force, if only for the CPU."""
+    # PyTorch loads it on first use.
+    from torch.utils._device import DeviceContext
+
+    modes = torch.overrides._get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+    return any(isinstance(mode, DeviceContext) for mode in modes)
+
+
 def _choose_device() -> torch.device:
-    """For meta parameters that need memory. Like TransformerEngine, it prefers a GPU."""
+    """For parameters that need memory. Unless told otherwise it prefers a GPU, as te.ops does."""
     default = torch.get_default_device()
-    if default.type not in ("cpu", "meta"):
+    if default.type != "meta" and (default.type != "cpu" or _has_chosen_device()):
         return default
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -60,7 +69,7 @@ class GroupedLinear(Fusible):
 
     Args:
         bias: Whether there are biases.
-        device: By default PyTorch's default device. If that is the CPU, a GPU if there is one.
+        device: By default PyTorch's default device if one was set, or else a GPU if there is one.
             "meta" parameters wait to be replaced, or for `reset_parameters` or the first call.
         rng_state_tracker_function: Returns a tracker, within whose `fork()` weights are drawn.
         accumulate_into_main_grad: Whether a weight's gradient is added to its `main_grad`, or
