@@ -63,6 +63,14 @@ def _check_dtypes(facts: Mapping[str, Facts], dtype: torch.dtype) -> None:
             each.check_linear_dtype(dtype)
 
 
+def _join_operands(facts: Mapping[str, Facts], window: Window) -> tuple[dict[str, Facts], Window]:
+    """Gives codes their formats and scales, and the window its recipe. Checks all dtypes."""
+    window = _settle_recipe(window)
+    joined = join_quantized(facts, window.formats, window.recipe)
+    _check_dtypes(joined, window.dtype)
+    return joined, window
+
+
 def _check_weights(facts: Mapping[str, Facts], experts: int | None) -> None:
     """If `experts` is None, the first weight says how many there are."""
     hidden, w2 = facts["x"].shape[-1], facts["w2"]
@@ -184,16 +192,25 @@ def _check_rows(facts: Mapping[str, Facts], is_masked: bool) -> None:
     x.check_groups(sizes.shape[0])
 
 
+def _check_tokens(facts: Mapping[str, Facts]) -> None:
+    facts["x"].check_shape(tokens=None, hidden=None)
+    if groups := facts["x"].groups:
+        raise ValueError(f"tokens are in no groups, so x must have one global scale, not {groups}")
+    facts["expert_ids"].check_shape(tokens=None, top_k=None)
+    top_k = int(facts["expert_ids"].shape[1])
+    if not top_k:
+        raise ValueError("expert_ids must have at least one id for each token, but has none")
+    facts["expert_weights"].check_shape(tokens=None, top_k=top_k)
+
+
 def build_window(
     facts: Mapping[str, Facts],
     activations: Sequence[ActivationLike | Formula],
     window: Window,
     is_training: bool,
 ) -> Function:
-    window = _settle_recipe(window)
-    facts = join_quantized(facts, window.formats, window.recipe)
+    facts, window = _join_operands(facts, window)
     is_masked = len(facts["x"].shape) == 3
-    _check_dtypes(facts, window.dtype)
     _check_rows(facts, is_masked)
     _check_weights(facts, facts["group_sizes"].shape[0])
     formula = _make_formula(facts, activations[0], window.interleave)
@@ -216,17 +233,8 @@ def build_layer(
     window: Window,
     is_training: bool,
 ) -> Function:
-    window = _settle_recipe(window)
-    facts = join_quantized(facts, window.formats, window.recipe)
-    _check_dtypes(facts, window.dtype)
-    facts["x"].check_shape(tokens=None, hidden=None)
-    if groups := facts["x"].groups:
-        raise ValueError(f"tokens are in no groups, so x must have one global scale, not {groups}")
-    facts["expert_ids"].check_shape(tokens=None, top_k=None)
-    top_k = int(facts["expert_ids"].shape[1])
-    if not top_k:
-        raise ValueError("expert_ids must have at least one id for each token, but has none")
-    facts["expert_weights"].check_shape(tokens=None, top_k=top_k)
+    facts, window = _join_operands(facts, window)
+    _check_tokens(facts)
     _check_weights(facts, experts=None)
     formula = _make_formula(facts, activations[0], window.interleave)
 
