@@ -447,7 +447,7 @@ def test_results_repeat_beside_a_competing_stream(name):
 
 @on(
     *("cpu-bf16-experts", "hopper-bf16-experts", "hopper-nvfp4-experts", "decode-bf16-experts"),
-    *("portable-bf16", "portable-nvfp4", "cudnn-bf16"),
+    *("cpu-nvfp4", "hopper-nvfp4", "portable-bf16", "portable-nvfp4", "cudnn-bf16"),
 )
 def test_two_checkpointed_and_compiled_layers(setting):
     def stack(wrap):
@@ -459,21 +459,24 @@ def test_two_checkpointed_and_compiled_layers(setting):
 
         return two_layers
 
-    def run(function):
+    def run(setting, function):
         torch.manual_seed(3)
         return setting.bind(arguments, function)(dy)
 
-    torch.compiler.reset()
     setting = setting.but(sizes=UNEVEN)
-    if setting.format == "nvfp4":
-        # Each layer then draws a seed of its own, which recomputation must draw again.
-        setting = setting.but(seed=None)
     arguments, dy = setting.make()
+    plain = stack(lambda layer, x: layer(x))
     checkpointed = stack(functools.partial(checkpoint.checkpoint, use_reentrant=False))
-    compiled = torch.compile(checkpointed, backend="aot_eager", fullgraph=True)
-    # With this on, a GPU draws what it will recompute from generators of the graph's own.
-    with torch._functorch.config.patch(graphsafe_rng_functionalization=False):
-        assert_same_results(run(compiled), run(stack(lambda layer, x: layer(x))))
+    variants = [setting]
+    if setting.format == "nvfp4":
+        # Without a seed each layer draws its own, which recomputation must draw again.
+        variants = [setting.but(seed=seed) for seed in (None, torch.tensor([7], device=dy.device))]
+    for each in variants:
+        torch.compiler.reset()
+        compiled = torch.compile(checkpointed, backend="aot_eager", fullgraph=True)
+        # With this on, a GPU draws what it will recompute from generators of the graph's own.
+        with torch._functorch.config.patch(graphsafe_rng_functionalization=False):
+            assert_same_results(run(each, compiled), run(each, plain))
 
 
 @on("hopper-bf16", "hopper-bf16-experts", "portable-bf16", "cudnn-bf16")

@@ -1,6 +1,7 @@
 """How MXFP8, MXFP4 and NVFP4 are passed, saved and refused, and meet PyTorch's features."""
 
 import copy
+import functools
 import io
 import re
 from unittest import mock
@@ -350,10 +351,8 @@ def test_inference_mode_draws_no_seed():
     assert torch.equal(inferred, train(arguments)["y"])
 
 
-@pytest.mark.parametrize("how", ["reentrant", "plain", "compiled", "compiled-with-a-seed"])
-def test_checkpointed_layers_draw_the_same_seeds(device, how):
-    seed = torch.tensor([7], device=device) if how == "compiled-with-a-seed" else None
-
+@pytest.mark.parametrize("reentrant", [True, False], ids=["reentrant", "plain"])
+def test_eager_checkpoints_draw_the_same_seeds(device, reentrant):
     def run(wrapper):
         def two_layers(x, w1, w2, **rest):
             def layer(*tensors):
@@ -361,17 +360,11 @@ def test_checkpointed_layers_draw_the_same_seeds(device, how):
 
             return wrapper(layer, wrapper(layer, x, w1, w2), w1, w2)
 
-        if how.startswith("compiled"):
-            two_layers = torch.compile(two_layers, backend="aot_eager", fullgraph=True)
         torch.manual_seed(3)
-        return train(CASE.make(device) | {"recipe": Recipe.named("nvfp4", seed=seed)}, two_layers)
+        return train(CASE.make(device) | {"recipe": "nvfp4"}, two_layers)
 
-    def checkpointed(*arguments):
-        return checkpoint.checkpoint(*arguments, use_reentrant=how == "reentrant")
-
-    # Otherwise, on a GPU, PyTorch gives each recomputed draw a generator of its own.
-    with mock.patch("torch._inductor.config.fallback_random", seed is None):
-        assert_same(run(checkpointed), run(lambda layer, *tensors: layer(*tensors)))
+    checkpointed = functools.partial(checkpoint.checkpoint, use_reentrant=reentrant)
+    assert_same(run(checkpointed), run(lambda layer, *tensors: layer(*tensors)))
 
 
 # Graphs
