@@ -9,7 +9,7 @@ import torch
 import moefuse
 
 from . import workload
-from .common import NAMED, Row, Settings, bind, measure
+from .common import NAMED, Row, Settings, bind, measure, precompile
 from .shapes import Shape
 from .workload import FORMULAS, Call
 
@@ -47,14 +47,14 @@ def prepare_backends(shapes: Sequence[Shape], settings: Settings) -> None:
                 row_scale=fake(1),
             )
             for call in _bind_each(inputs, shape, settings.device).values():
-                pool.submit(moefuse.precompile, call)
+                pool.submit(precompile, call, settings.device)
 
 
 def run_backends(shape: Shape, settings: Settings) -> Row:
     inputs = workload.make_inputs(shape, settings.device)
     want = workload.compute_reference(inputs, FORMULAS[shape.activation])
     windows = _bind_each(inputs, shape, settings.device)
-    reports = {name: moefuse.precompile(call) for name, call in windows.items()}
+    reports = {name: precompile(call, settings.device) for name, call in windows.items()}
     for name, report in reports.items():
         # Asked for cuDNN, the compiler fills in with its own GEMMs. Those are not to be timed here.
         if report.notes or any(kernel.backend not in (None, name) for kernel in report.kernels):

@@ -46,10 +46,15 @@ def bind_layer(
     return functools.partial(moefuse.experts, **vars(inputs) | replaced, activation=activation)
 
 
-def build_kernels(calls: Sequence[Call]) -> list[moefuse.Explanation]:
+def precompile(call: Callable[[], object], device: str) -> moefuse.Explanation:
+    """The CPU has no kernels to store, so there it only reports."""
+    return moefuse.explain(call, target="cpu") if device == "cpu" else moefuse.precompile(call)
+
+
+def build_kernels(calls: Sequence[Call], device: str) -> list[moefuse.Explanation]:
     """In parallel, which first calls would not do."""
     with ThreadPoolExecutor() as pool:
-        reports = list(pool.map(moefuse.precompile, calls))
+        reports = list(pool.map(lambda call: precompile(call, device), calls))
     for report in reports:
         if not report.fused or report.notes:
             raise RuntimeError(f"the window is not on the fast path:\n{report}")

@@ -66,7 +66,8 @@ def _race_tokens(shape: Shape, settings: Settings) -> Row:
         want |= dict.fromkeys(packed, routed.compute_reference(exact, formula))
         for name, arguments in packed.items():
             contenders[name] = (functools.partial(bind_codes, **arguments), TOLERANCE)
-    build_kernels([bind(inputs) for name, (bind, _) in contenders.items() if name != "compiled"])
+    ours = [bind(inputs) for name, (bind, _) in contenders.items() if name != "compiled"]
+    build_kernels(ours, settings.device)
 
     graphs = {}
     for name, (bind, tolerance) in contenders.items():

@@ -18,7 +18,7 @@ def run_layer_forward(shape: Shape, settings: Settings) -> Row:
     product = bind_layer(inputs, NAMED[shape.activation])
     calls: dict[str, Call] = {}
     with ThreadPoolExecutor() as pool:
-        building = pool.submit(build_kernels, [product])
+        building = pool.submit(build_kernels, [product], settings.device)
         want = routed.compute_reference(inputs, formula)
         if "dense" in settings.baselines:
             calls["dense"] = workload.make_dense(inputs.sort())

@@ -119,7 +119,7 @@ def run_model(shape: Shape, settings: Settings) -> Row:
         tokens = torch.randint(VOCABULARY, (shape.tokens,))
     tokens = tokens.view(-1, math.gcd(shape.tokens, _LONGEST_SEQUENCE))
     optimizer = torch.optim.AdamW(model.train().parameters(), lr=0.0, fused=True)
-    build_kernels([functools.partial(model.model, tokens)])
+    build_kernels([functools.partial(model.model, tokens)], settings.device)
 
     def step(implementation: str) -> torch.Tensor:
         model.set_experts_implementation(implementation)

@@ -53,7 +53,7 @@ def run_packed_forward(shape: Shape, settings: Settings) -> Row:
         reference = workload.compute_reference(exact, FORMULAS[shape.activation])
         for name, arguments in contenders.items():
             calls[name], want[name] = bind(inputs, activation, **arguments), reference
-    reports = build_kernels(list(calls.values()))
+    reports = build_kernels(list(calls.values()), settings.device)
     errors = {
         name: workload.check_result(name, call(), want[name], TOLERANCE)
         for name, call in calls.items()

@@ -86,7 +86,7 @@ def run_peers(shape: Shape, settings: Settings) -> Row:
     formats = {"x": "fp8_1x128", "w1": "fp8_128x128", "w2": "fp8_128x128"}
     codes = {name: moefuse.quantize(getattr(inputs, name), each) for name, each in formats.items()}
     ours = [bind(inputs, NAMED[shape.activation], **operands) for operands in ({}, codes)]
-    build_kernels(ours)
+    build_kernels(ours, settings.device)
     torch.compiler.reset()
     contenders = {
         "deepgemm": (_make_deepgemm(padded, owners, formula, fp8=False), BASELINE_TOLERANCE),

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 import moefuse
 
 from . import workload
-from .common import NAMED, Row, Settings, measure
+from .common import NAMED, Row, Settings, measure, precompile
 from .shapes import Shape
 from .workload import Call
 
@@ -68,12 +68,14 @@ def _bind(name: str, arguments: Mapping[str, Any], shape: Shape) -> Call:
     return call
 
 
-def _build_kernels(calls: Mapping[str, Call], is_training: bool) -> dict[str, list[str]]:
+def _build_kernels(
+    calls: Mapping[str, Call], device: str, is_training: bool
+) -> dict[str, list[str]]:
     """Each contender's kernels, once it is known to take the path that its name says."""
 
     def build(call: Call) -> moefuse.Explanation:
         with torch.set_grad_enabled(is_training):
-            return moefuse.precompile(call)
+            return precompile(call, device)
 
     with ThreadPoolExecutor() as pool:
         reports = dict(zip(calls, pool.map(build, calls.values()), strict=True))
@@ -109,7 +111,7 @@ def run_fp8_forward(shape: Shape, settings: Settings) -> Row:
         name: _bind(name, vars(inputs) | quantize_operands(_CONTENDERS[name].recipe), shape)
         for name in names
     }
-    kernels, want = _build_kernels(calls, is_training=False), calls["bf16"]()
+    kernels, want = _build_kernels(calls, settings.device, is_training=False), calls["bf16"]()
     errors = {
         name: _check_tiles(name, calls[name](), want, _CONTENDERS[name].tolerance)
         for name in names[1:]
@@ -133,7 +135,7 @@ def run_recipe_training(defaults: Sequence[str], shape: Shape, settings: Setting
 
     names = _choose(settings, defaults)
     forwards = {name: _bind(name, vars(inputs), shape) for name in names}
-    kernels = _build_kernels(forwards, is_training=True)
+    kernels = _build_kernels(forwards, settings.device, is_training=True)
     want, errors = step(forwards["bf16"]), {}
     for name in names[1:]:
         tolerance = _E5M2_TOLERANCE if name == "fp8_tensor" else _CONTENDERS[name].tolerance

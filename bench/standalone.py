@@ -8,7 +8,16 @@ import torch
 
 import moefuse
 
-from .common import NAMED, Results, Row, Settings, capture, leave_default_stream, measure
+from .common import (
+    NAMED,
+    Results,
+    Row,
+    Settings,
+    capture,
+    leave_default_stream,
+    measure,
+    precompile,
+)
 from .shapes import Shape
 from .workload import FORMULAS, check_result
 
@@ -77,7 +86,7 @@ def run_standalone(shape: Shape, settings: Settings) -> Row:
         with ThreadPoolExecutor() as pool:
             builds = [(module, x[:1].detach().requires_grad_()) for module, x in cases.values()]
             one = scale[:1].detach().requires_grad_()
-            list(pool.map(lambda build: moefuse.precompile(*build, one), builds))
+            list(pool.map(lambda build: precompile(functools.partial(*build, one), device), builds))
 
         copy = functools.partial(torch.empty_like(pair).copy_, pair)
         contenders: dict[str, tuple[Callable[[], object], int]] = {"copy": (copy, 2 * pair.nbytes)}

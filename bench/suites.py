@@ -40,7 +40,7 @@ def run_forward(shape: Shape, settings: Settings) -> Row:
     calls = {}
     # NVRTC works while torch.compile does.
     with ThreadPoolExecutor() as pool:
-        building = pool.submit(build_kernels, [product])
+        building = pool.submit(build_kernels, [product], settings.device)
         if "dense" in settings.baselines:
             calls["dense"] = workload.make_dense(inputs)
         for name in ("eager", "compiled"):
@@ -61,7 +61,7 @@ def run_activations(shape: Shape, settings: Settings) -> Row:
         "Mish gate": (bind(inputs, FORMULAS["mish"]), FORMULAS["mish"]),
     }
     calls = {name: call for name, (call, _) in contenders.items()}
-    build_kernels(list(calls.values()))
+    build_kernels(list(calls.values()), settings.device)
     error = max(
         workload.check_result(name, call(), workload.compute_reference(inputs, f), TOLERANCE)
         for name, (call, f) in contenders.items()

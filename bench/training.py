@@ -101,7 +101,7 @@ class Steps:
         forwards = {}
         # NVRTC works while torch.compile does.
         with ThreadPoolExecutor() as pool:
-            building = pool.submit(build_kernels, [self.product])
+            building = pool.submit(build_kernels, [self.product], settings.device)
             want = self.compute_reference()
             for name, make in self.baselines.items():
                 if name in settings.baselines:

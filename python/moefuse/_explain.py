@@ -153,10 +153,21 @@ def precompile(
     Calls whose inputs require grad fill it for their backward pass too.
     `target` is by default that of the tensors' device. With one such as "sm_90a" no GPU is needed,
     and the tensors may be on the CPU or the meta device. Their row count does not matter.
+
+    Raises:
+        ValueError: There is no kernel to build, as for CPU tensors without a `target`.
     """
     recorder = Recorder(target, runs=False)
     with recorder.watching():
         fn(*args, **kwargs)
     for program in recorder.programs:
         program.build_kernels()
-    return recorder.summarize(None)
+    report = recorder.summarize(None)
+    if not recorder.programs:
+        raise ValueError(f"precompile has nothing to build. {report}")
+    if not report.kernels:
+        raise ValueError(
+            "precompile has nothing to build, since the CPU has no kernels to store; pass tensors "
+            "on a GPU, or name one, as in target='sm_90a'"
+        )
+    return report

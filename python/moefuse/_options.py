@@ -2,13 +2,15 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 
 #: The flags of moe-to-cuda that are set, as sorted (name, value) pairs.
 Flags = tuple[tuple[str, str], ...]
 
 current_flags: ContextVar[Flags] = ContextVar("moefuse_flags", default=())
+
+_BACKENDS = ("auto", "hopper", "portable", "cudnn", "cpu")
 
 
 def __getattr__(name: str) -> str:
@@ -27,6 +29,13 @@ def check_word(name: str, value: object) -> str:
     return value
 
 
+def _check_backend(name: str, value: object) -> str:
+    if value not in _BACKENDS:
+        *others, last = map(repr, _BACKENDS)
+        raise ValueError(f"{name} must be {', '.join(others)} or {last}, but got {value!r}")
+    return str(value)
+
+
 def _check_words(name: str, value: object) -> str:
     if not isinstance(value, list | tuple):
         raise TypeError(f"{name} must be a list of strings, but got {value!r}")
@@ -40,6 +49,14 @@ def _check_switch(name: str, value: object) -> str:
 
 
 @contextlib.contextmanager
+def _adding(flags: Mapping[str, str]) -> Iterator[None]:
+    token = current_flags.set(tuple(sorted({**dict(current_flags.get()), **flags}.items())))
+    try:
+        yield
+    finally:
+        current_flags.reset(token)
+
+
 def options(
     *,
     backend: str | None = None,
@@ -54,7 +71,7 @@ def options(
     _fuse_epilogues: bool | None = None,
     _fuse_only: str | None = None,
     _fold_gathers: str | None = None,
-) -> Iterator[None]:
+) -> contextlib.AbstractContextManager[None]:
     """Sets compiler options for the calls inside a `with` block, on this thread or task alone.
 
     An option that is left out keeps its value from the enclosing block. Those in force at a call
@@ -63,6 +80,7 @@ def options(
     Args:
         backend: Whose kernels run the GEMMs on a GPU. "auto", the default, picks for each launch.
             "hopper" and "portable" run them all, or raise. "cudnn" runs those that cuDNN takes.
+            "cpu" makes a call on a GPU raise.
         strict: Whether a window that does not fuse whole is an error. Off by default.
         precise_math: Whether activations avoid the GPU's approximate functions even for 16-bit
             results. Off by default.
@@ -71,9 +89,9 @@ def options(
         decode: Whether `experts` may run kernels made for a few tokens. They sum in another order,
             so turn it off for results that do not depend on the batch. On by default.
     """
-    flags = dict(current_flags.get())
+    flags = {}
     for name, value, check in (
-        ("backend", backend, check_word),
+        ("backend", backend, _check_backend),
         ("strict", strict, _check_switch),
         ("precise_math", precise_math, _check_switch),
         ("save_activations", save_activations, _check_switch),
@@ -88,8 +106,4 @@ def options(
     ):
         if value is not None:
             flags[name.lstrip("_").replace("_", "-")] = check(name, value)
-    token = current_flags.set(tuple(sorted(flags.items())))
-    try:
-        yield
-    finally:
-        current_flags.reset(token)
+    return _adding(flags)

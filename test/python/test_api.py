@@ -174,15 +174,42 @@ def test_precise_math_changes_the_kernel():
 @pytest.mark.parametrize(
     "options, error, message",
     [
-        ({"backend": "triton"}, ValueError, "triton"),
-        ({"backend": "auto fuse=false"}, ValueError, "backend must be a single word"),
+        ({"backend": "cuda"}, ValueError, "'hopper', 'portable', 'cudnn' or 'cpu', but got 'cuda'"),
+        ({"backend": "auto fuse=false"}, ValueError, "backend must be 'auto', "),
+        ({"backend": True}, ValueError, "backend must be 'auto', .* but got True"),
         ({"strict": "yes"}, TypeError, "strict must be True or False"),
-        ({"_tiling": "7x7"}, ValueError, "7x7"),
+        ({"_tiling": "auto fuse=false"}, ValueError, "_tiling must be a single word"),
     ],
 )
-def test_bad_option(options, error, message):
-    with pytest.raises(error, match=message), moefuse.options(**options):
+def test_a_bad_option_raises_where_it_is_given(options, error, message):
+    with pytest.raises(error, match=message):
+        moefuse.options(**options)
+
+
+def test_the_compiler_judges_its_own_unstable_flags():
+    with moefuse.options(_tiling="7x7"), pytest.raises(ValueError, match="7x7"):
         explain_for_hopper(Case())
+
+
+def test_options_join_those_of_the_block_that_they_are_entered_in():
+    hopper = moefuse.options(backend="hopper")
+    with moefuse.options(precise_math=True, backend="portable"):
+        outer = explain_for_hopper(Case()).kernels[1]
+        with hopper:
+            inner = explain_for_hopper(Case()).kernels[1]
+    assert (outer.backend, inner.backend) == ("portable", "hopper")
+    assert inner.spec != explain_for_hopper(Case()).kernels[1].spec
+
+
+@pytest.mark.parametrize("target", [None, "cpu"])
+def test_precompile_for_the_cpu_raises(target):
+    with pytest.raises(ValueError, match=r"the CPU has no kernels.*target='sm_90a'"):
+        moefuse.precompile(moefuse.grouped_mlp, **CASE.make("cpu"), target=target)
+
+
+def test_precompile_without_a_call_raises():
+    with pytest.raises(ValueError, match="made no moefuse call"):
+        moefuse.precompile(torch.relu, zeros(2), target="sm_90a")
 
 
 @pytest.mark.parametrize("target", ["sm_20", "sm_90a strict=true"])

@@ -154,7 +154,8 @@ def test_the_forward_calls_options_govern_backward(device):
         y = moefuse.grouped_mlp(**arguments)
 
     def run_backward():
-        with moefuse.options(backend="no-such-backend"):
+        # No device has this backend and this target, so any use of them would raise.
+        with moefuse.options(backend="hopper", _target="sm_80"):
             y.backward(dy)
 
     with ThreadPoolExecutor(1) as pool:
