@@ -16,7 +16,7 @@ import torch.nn.functional as F
 
 import moefuse
 
-from .common import Results, Row, Settings, capture, leave_default_stream, measure
+from .common import Results, Row, Settings, capture, leave_default_stream, measure, precompile
 from .shapes import Shape
 from .workload import check_result
 
@@ -27,6 +27,10 @@ _SAMPLING = 13
 #: Of a row's error. Three bits of mantissa leave 2.7% on average, two 5.3%, and one 10% to 14%.
 _TOLERANCES = {torch.float8_e4m3fn: 0.045, torch.float8_e5m2: 0.09, torch.float4_e2m1fn_x2: 0.22}
 _GROUPS = 32
+#: FP4's noise would hide a wrong scale, but it averages out of the gain of this many rows.
+_BAND = 32
+#: Saturation takes 2% off MXFP4's gain, and rounding 0.5% off NVFP4's.
+_GAIN_TOLERANCE = 0.05
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +68,9 @@ def _make_blockwise(x: torch.Tensor, format: moefuse.Format) -> _Mode:
 
 
 def _draw_sizes(x: torch.Tensor) -> torch.Tensor:
-    return torch.randint(_GROUPS, (len(x),)).bincount(minlength=_GROUPS).to(x.device)
+    # In blocks of a row or two, many more of MXFP4's values would saturate.
+    groups = min(_GROUPS, math.ceil(len(x) / 16))
+    return torch.randint(groups, (len(x),)).bincount(minlength=groups).to(x.device)
 
 
 def _make_grouped(x: torch.Tensor) -> _Mode:
@@ -141,6 +147,18 @@ def _count_bytes(*values: moefuse.QuantizedTensor | moefuse.QuantizedPanels) -> 
     return sum(count(math.prod(each.shape), each.format) for each in values)
 
 
+def _check_narrow(name: str, values: torch.Tensor, x: torch.Tensor, format: moefuse.Format) -> None:
+    """Checks each sampled row's error, and each band's gain: the factor that best fits x to it."""
+    check_result(name, values[::_SAMPLING], x[::_SAMPLING].float(), _TOLERANCES[format.dtype])
+
+    def correlate(other: torch.Tensor) -> torch.Tensor:
+        return (other.float() * x).sum(1).unfold(0, _BAND, 1).sum(1)
+
+    worst = float((correlate(values) / correlate(x) - 1).abs().max())
+    if not worst <= _GAIN_TOLERANCE:
+        raise ArithmeticError(f"{name} is wrong: the scale of some rows is off by {worst:.1%}")
+
+
 def _make_narrow(
     x: torch.Tensor,
     quantize: Callable[[], Sequence[moefuse.QuantizedTensor | moefuse.QuantizedPanels]],
@@ -154,8 +172,7 @@ def _make_narrow(
 
     def audit(name: str, results: Results) -> int:
         for each in latest:
-            values, tolerance = each.dequantize()[::_SAMPLING], _TOLERANCES[each.format.dtype]
-            check_result(name, values, x[::_SAMPLING].float(), tolerance)
+            _check_narrow(name, each.dequantize(), x, each.format)
         return passes * x.nbytes + _count_bytes(*latest)
 
     return _Mode(call, audit)
@@ -165,8 +182,7 @@ def _make_decoder(x: torch.Tensor, format: str) -> _Mode:
     codes = moefuse.quantize(x, format)
 
     def audit(name: str, results: Results) -> int:
-        tolerance = _TOLERANCES[codes.format.dtype]
-        check_result(name, results[0][::_SAMPLING], x[::_SAMPLING].float(), tolerance)
+        _check_narrow(name, results[0], x, codes.format)
         return _count_bytes(codes) + x.nbytes
 
     return _Mode(lambda: [codes.dequantize(x.dtype)], audit)
@@ -203,7 +219,7 @@ def run_quantizers(
         x = torch.randn(rows, width, dtype=torch.bfloat16, device=device)
         modes = make_modes(x)
         with ThreadPoolExecutor() as pool:
-            list(pool.map(moefuse.precompile, [mode.call for mode in modes.values()]))
+            list(pool.map(lambda mode: precompile(mode.call, device), modes.values()))
 
         calls: dict[str, Callable[[], object]] = {
             "copy": functools.partial(torch.empty_like(x).copy_, x)

@@ -4,9 +4,10 @@ import dataclasses
 import json
 
 import pytest
+import torch
 
 import moefuse
-from bench import decode, models, report, shapes, suites, timing
+from bench import decode, models, quantizers, report, shapes, suites, timing
 from bench.__main__ import main
 
 
@@ -126,6 +127,27 @@ def test_a_wrong_scale_is_not_timed(tmp_path, monkeypatch, suite):
     [row] = results["suites"][suite]
     assert status == 1
     assert " is wrong" in row["failure"]
+
+
+@pytest.mark.parametrize("factor", [0.9, 1.1])
+@pytest.mark.parametrize("kind", [moefuse.QuantizedTensor, moefuse.QuantizedPanels])
+def test_fp4_noise_does_not_hide_a_wrong_scale(monkeypatch, kind, factor):
+    def spoil(self, *dtype):
+        values = dequantize(self, *dtype)
+        values[-32:] *= factor
+        return values
+
+    torch.manual_seed(0)
+    modes = quantizers.make_narrow_modes(torch.randn(512, 64, dtype=torch.bfloat16))
+    names = [name for name in modes if "FP4" in name]
+    if kind is moefuse.QuantizedPanels:
+        names = [name for name in names if "grouped" in name]
+    assert len(names) >= 2
+    dequantize = kind.dequantize
+    monkeypatch.setattr(kind, "dequantize", spoil)
+    for name in names:
+        with pytest.raises(ArithmeticError, match="the scale of some rows is off"):
+            modes[name].audit(name, modes[name].call())
 
 
 def test_fp8_has_a_mean_over_the_shapes_with_a_baseline():
