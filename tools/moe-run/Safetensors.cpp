@@ -104,6 +104,12 @@ static std::string getDtype(DataType type) {
   return (isFP8 ? "F8_" : "") + StringRef(getName(type)).upper();
 }
 
+static Error reportCut(StringRef name, int64_t end, size_t size) {
+  return invalidArgument(
+      "'{0}' ends at byte {1} of the data, but the file holds only {2}", name,
+      end, size);
+}
+
 static Expected<Tensor> readTensor(const Parameter &parameter,
                                    const json::Value &entry, StringRef data) {
   StringRef name = parameter.name;
@@ -132,14 +138,46 @@ static Expected<Tensor> readTensor(const Parameter &parameter,
         "'{0}' of shape {1} must span {2} bytes, but has data_offsets {3}",
         name, formatShape(shape), *bytes, formatShape(offsets));
   if (static_cast<uint64_t>(offsets[1]) > data.size())
-    return invalidArgument(
-        "'{0}' ends at byte {1} of the data, but the file holds only {2}", name,
-        offsets[1], data.size());
+    return reportCut(name, offsets[1], data.size());
 
   Expected<Tensor> tensor = Tensor::create(parameter.type, shape);
   if (tensor)
     std::copy_n(data.data() + offsets[0], *bytes, tensor->getBytes().data());
   return tensor;
+}
+
+/// The format leaves no byte to two tensors or to none. Otherwise a file that
+/// has grown, as by a conversion of line ends, would be read at wrong offsets.
+static Error checkCoverage(const json::Object &header,
+                           ArrayRef<StringRef> names, int64_t size) {
+  std::vector<std::tuple<int64_t, int64_t, StringRef>> spans;
+  for (StringRef name : names) {
+    std::vector<int64_t> offsets;
+    json::Path::Root root(name);
+    json::ObjectMapper fields(*header.get(name), root);
+    if (!fields || !fields.map("data_offsets", offsets) ||
+        offsets.size() != 2 || offsets[1] < offsets[0])
+      return invalidArgument("the header's entry for '{0}' is damaged: it must "
+                             "have two data_offsets, in order",
+                             name);
+    spans.emplace_back(offsets[0], offsets[1], name);
+  }
+  llvm::sort(spans);
+  int64_t covered = 0;
+  for (auto [begin, end, name] : spans) {
+    if (begin != covered)
+      return invalidArgument("tensors must follow each other, so '{0}' must "
+                             "begin at byte {1} of the data, but begins at {2}",
+                             name, covered, begin);
+    if (end > size)
+      return reportCut(name, end, size);
+    covered = end;
+  }
+  if (covered != size)
+    return invalidArgument("the tensors have {0} bytes, but {1} follow the "
+                           "header; the file may have been copied as text",
+                           covered, size);
+  return Error::success();
 }
 
 Expected<std::vector<Tensor>>
@@ -166,6 +204,8 @@ moe::parseSafetensors(StringRef contents, ArrayRef<Parameter> parameters) {
                           .moveInto(tensors.emplace_back()))
       return error;
   }
+  if (Error error = checkCoverage(*header, names, contents.size()))
+    return error;
   for (const Parameter &parameter : parameters)
     llvm::erase(names, parameter.name);
   if (!names.empty())

@@ -40,6 +40,12 @@ def write(directory):
         "rows": save(inputs | {"scale": inputs["scale"][:10]}),
         "sizes": save(inputs | {"sizes": np.array([4, 4, 4])}),
         "cut": save(inputs)[:-2],
+        "cut-unused": save(inputs | {"mask": np.ones(3, bool)})[:-2],
+        "crlf": save(inputs | {"sizes": np.array([10, 0, 1])}).replace(b"\n", b"\r\n"),
+        "overlap": with_entry("x", data_offsets=[0, 352]),
+        "unused-entry": save(inputs | {"mask": np.ones(3, bool)}).replace(
+            b'[3],"data_offsets":[2366,2369]', b'[3],"data_offsets":[2369,2366]'
+        ),
         "offsets": with_entry("x", data_offsets=[8, 16]),
         "huge": with_entry("x", shape=[2**62, 8]),
         "entry": with_entry("x", shape="11x8"),
