@@ -4,10 +4,13 @@
 
 #include "moefuse/Runtime/TilePlan.h"
 
+#include <vector>
+
 using namespace moefuse;
 using Code = Architecture::Code;
 
-const std::vector<Architecture> &moefuse::getArchitectures() {
+/// PTX first, then the cubins from the oldest on.
+static const std::vector<Architecture> &getArchitectures() {
   constexpr int64_t kKiB = 1024;
   constexpr int64_t kSmall = 99 * kKiB, kMedium = 163 * kKiB;
   constexpr int64_t kLarge = kHopperSharedMemory;

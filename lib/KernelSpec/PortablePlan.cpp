@@ -31,7 +31,7 @@ static bool hasSteadyScales(const KernelSpec &spec, int64_t depth) {
          (b.depthBlock < 0 || b.depthBlock % depth == 0);
 }
 
-Arithmetic moefuse::getArithmetic(const KernelSpec &spec) {
+static Arithmetic getArithmetic(const KernelSpec &spec) {
   if (spec.formats.empty())
     return spec.type == DataType::F32 ? Arithmetic::Floats : Arithmetic::Halves;
   const bool isContiguous = spec.kind == KernelKind::Wgrad ||

@@ -10,7 +10,6 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace moefuse {
 
@@ -35,8 +34,6 @@ struct Architecture {
 
   /// Whether it has TMA and wgmma, and so the Hopper kernels.
   bool hasWGMMA() const { return name == "sm_90a"; }
-  /// Whether it converts and multiplies FP8 in hardware.
-  bool hasFP8() const { return capability >= 89; }
   /// Whether a kernel may start before its predecessor ends.
   bool hasDependentLaunch() const { return capability >= 90; }
 
@@ -44,10 +41,7 @@ struct Architecture {
   bool runsOn(int deviceCapability) const;
 };
 
-/// PTX first, then the cubins from the oldest on.
-const std::vector<Architecture> &getArchitectures();
-
-/// Their names, separated by commas.
+/// All names, separated by commas.
 std::string listArchitectures();
 
 /// Null if there is none of that name.

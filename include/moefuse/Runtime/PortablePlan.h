@@ -18,8 +18,6 @@ enum class Arithmetic : uint8_t {
   Floats
 };
 
-Arithmetic getArithmetic(const KernelSpec &spec);
-
 /// The sizes that the limits, the launch and the kernel all derive from a
 /// portable GEMM's spec and tiling.
 struct PortablePlan {
