@@ -150,6 +150,21 @@ static ParseResult parseResults(AsmParser &parser, SmallVectorImpl<Role> &roles,
                  parser.parseRParen());
 }
 
+/// MLIR hides the names outside such a region, and would only call one of them
+/// undeclared. Until then it stands for a placeholder, which is in no block.
+static ParseResult parseIsolatedRegion(OpAsmParser &parser, Region &region) {
+  if (parser.parseRegion(region, {}, /*enableNameShadowing=*/true))
+    return failure();
+  for (Operation &op : region.getOps())
+    for (Value operand : op.getOperands())
+      if (!operand.getParentBlock())
+        return emitError(operand.getLoc(),
+                         "expected a value that the activation's region "
+                         "defines; it cannot use those from outside, so pass "
+                         "tensors as inputs and define constants inside");
+  return success();
+}
+
 ParseResult ActivationOp::parse(OpAsmParser &parser, OperationState &result) {
   Builder &builder = parser.getBuilder();
   auto &properties = result.getOrAddProperties<Properties>();
@@ -209,7 +224,7 @@ ParseResult ActivationOp::parse(OpAsmParser &parser, OperationState &result) {
   Region &region = *result.addRegion();
   if (named)
     return named->expand(region, result.location, inputRoles, resultRoles);
-  return parser.parseRegion(region, {}, /*enableNameShadowing=*/true);
+  return parseIsolatedRegion(parser, region);
 }
 
 void ActivationOp::print(OpAsmPrinter &printer) {

@@ -348,3 +348,16 @@ func.func @mistyped_attribute(%h: tensor<?x8xf32>) {
   %0 = moe.activation swiglu(pair %h) {interleave = "2"} : (tensor<?x8xf32>) -> tensor<?x4xf32>
   return
 }
+
+// -----
+
+func.func @value_from_outside(%x: tensor<?x8xf32>) {
+  %half = arith.constant 0.5 : f32
+  %0 = moe.activation (%x) : (tensor<?x8xf32>) -> tensor<?x8xf32> {
+  ^bb0(%a: f32):
+    // expected-error @+1 {{cannot use those from outside, so pass tensors as inputs and define constants inside}}
+    %b = arith.mulf %a, %half : f32
+    moe.yield %b : f32
+  }
+  return
+}
