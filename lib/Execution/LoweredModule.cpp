@@ -2,8 +2,8 @@
 
 #include "moefuse/Execution/LoweredModule.h"
 
-#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Pass/PassManager.h"
+#include "moefuse/Conversion/Entry/Entry.h"
 #include "moefuse/Execution/Source.h"
 #include "moefuse/Pipelines/Pipelines.h"
 
@@ -37,17 +37,18 @@ static LogicalResult lower(LoweredModule &lowered,
   if (failed(runStage(buildFusionStage)))
     return failure();
   llvm::raw_string_ostream(lowered.fusedIR) << module;
-  for (auto function : module.getOps<FunctionOpInterface>()) {
-    if (!function.isPublic() || function.isExternal())
-      continue;
+  FailureOr<SmallVector<func::FuncOp>> entries = keepEntries(module);
+  if (failed(entries))
+    return failure();
+  if (entries->empty())
+    return module.emitError("the module must have a public function");
+  for (func::FuncOp function : *entries) {
     FailureOr<Signature> signature =
         Signature::get(function, lowered.runsOnGPU);
     if (failed(signature))
       return failure();
     lowered.functions.emplace_back().signature = std::move(*signature);
   }
-  if (lowered.functions.empty())
-    return module.emitError("the module must have a public function");
 
   if (failed(runStage(buildKernelStage)))
     return failure();

@@ -45,7 +45,7 @@ namespace {
 /// Lists the parameters of a function's values.
 class ParameterReader {
 public:
-  ParameterReader(FunctionOpInterface function, const RowCounts &rowCounts)
+  ParameterReader(func::FuncOp function, const RowCounts &rowCounts)
       : rowCounts(rowCounts) {
     unsigned next = 0;
     for (Type type : function.getArgumentTypes()) {
@@ -126,8 +126,7 @@ SmallVector<Parameter, 3> ParameterReader::read(Value value,
   return parts;
 }
 
-FailureOr<Signature> Signature::get(FunctionOpInterface function,
-                                    bool runsOnGPU) {
+FailureOr<Signature> Signature::get(func::FuncOp function, bool runsOnGPU) {
   FailureOr<RowCounts> rowCounts = checkEntry(function);
   if (failed(rowCounts))
     return failure();

@@ -14,8 +14,10 @@
 #include <vector>
 
 namespace mlir {
-class FunctionOpInterface;
 class Type;
+namespace func {
+class FuncOp;
+} // namespace func
 } // namespace mlir
 
 namespace mlir::moe {
@@ -58,7 +60,7 @@ struct Signature {
   moefuse::rt::Contract contract;
 
   /// Fails with a diagnostic. The function must make no calls.
-  static FailureOr<Signature> get(FunctionOpInterface function, bool runsOnGPU);
+  static FailureOr<Signature> get(func::FuncOp function, bool runsOnGPU);
 
   ArrayRef<Parameter> getArguments() const {
     return ArrayRef(parameters).take_front(numArguments);

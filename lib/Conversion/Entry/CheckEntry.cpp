@@ -26,7 +26,7 @@ static bool isReserved(StringRef symbol) {
          llvm::is_contained(functions, name);
 }
 
-static LogicalResult checkName(FunctionOpInterface function) {
+static LogicalResult checkName(func::FuncOp function) {
   StringRef name = function.getName();
   std::string symbol = getCSymbol(name);
   if (name.empty() || !llvm::all_of(symbol, [](char c) {
@@ -67,7 +67,7 @@ static std::optional<std::string> findUnmetRequirement(Type type) {
   return std::nullopt;
 }
 
-static LogicalResult checkTypes(FunctionOpInterface function, StringRef kind,
+static LogicalResult checkTypes(func::FuncOp function, StringRef kind,
                                 ArrayRef<Type> types) {
   for (auto [index, type] : llvm::enumerate(types))
     if (std::optional<std::string> wanted = findUnmetRequirement(type))
@@ -77,7 +77,7 @@ static LogicalResult checkTypes(FunctionOpInterface function, StringRef kind,
   return success();
 }
 
-static LogicalResult checkBody(FunctionOpInterface function) {
+static LogicalResult checkBody(func::FuncOp function) {
   if (function->hasAttr(MoEDialect::recipeAttrName))
     return emitError(function.getLoc(), "expected the recipe of @")
            << function.getName()
@@ -114,11 +114,7 @@ static LogicalResult checkMaskedRows(Value value, const RowCounts &counts) {
          << type.getCount() << " masked groups, but got " << *rows->constant;
 }
 
-FailureOr<RowCounts> moe::checkEntry(FunctionOpInterface function) {
-  if (!isa<func::FuncOp>(function))
-    return function.emitOpError(
-        "cannot be compiled: expected func.func. If this module is already "
-        "lowered, give its source instead");
+FailureOr<RowCounts> moe::checkEntry(func::FuncOp function) {
   if (failed(checkName(function)) ||
       failed(checkTypes(function, "argument", function.getArgumentTypes())) ||
       failed(checkTypes(function, "result", function.getResultTypes())) ||
@@ -149,7 +145,8 @@ FailureOr<SmallVector<func::FuncOp>> moe::keepEntries(ModuleOp module) {
     auto function = dyn_cast<func::FuncOp>(op);
     if (!function)
       return op.emitOpError(
-          "cannot be compiled: expected only func.func in the module");
+          "cannot be compiled: expected only func.func in the module. If "
+          "that is already lowered, give its source instead");
     if (function.isPublic())
       entries.push_back(function);
     else

@@ -31,7 +31,7 @@ FailureOr<SmallVector<func::FuncOp>> keepEntries(ModuleOp module);
 ///   - the returned counts know every tensor, every quantized value, every
 ///     routing and all groups that an op makes;
 ///   - a constant row count suits the masked groups that divide it.
-FailureOr<RowCounts> checkEntry(FunctionOpInterface function);
+FailureOr<RowCounts> checkEntry(func::FuncOp function);
 
 /// The tensor that a caller passes for an argument or a result of this type,
 /// which is not quantized. That of a routing has a dynamic number of tokens.
