@@ -127,6 +127,13 @@ static Error addManifest(llvm::Module &module, const LoweredModule &lowered) {
   return Error::success();
 }
 
+/// Optimizing a function of launches saves nanoseconds on each, and takes time
+/// that is quadratic in their number. Each has two blocks.
+static bool isTooLongToOptimize(const llvm::Function &function) {
+  constexpr size_t kMaxLaunches = 128;
+  return function.size() > 2 * kMaxLaunches + 1;
+}
+
 Expected<std::string> moe::emitObjectFile(const LoweredModule &lowered,
                                           StringRef cpu) {
   std::unique_ptr<llvm::TargetMachine> machine;
@@ -149,8 +156,10 @@ Expected<std::string> moe::emitObjectFile(const LoweredModule &lowered,
   for (llvm::Function &function : *module)
     if (!function.isDeclaration())
       function.setUWTableKind(llvm::UWTableKind::Default);
-  if (Error error = makeOptimizingTransformer(/*optLevel=*/2, /*sizeLevel=*/0,
-                                              machine.get())(module.get()))
+  if (lowered.runsOnGPU && llvm::any_of(*module, isTooLongToOptimize))
+    machine->setOptLevel(llvm::CodeGenOptLevel::None);
+  else if (Error error = makeOptimizingTransformer(
+               /*optLevel=*/2, /*sizeLevel=*/0, machine.get())(module.get()))
     return error;
 
   SmallString<0> bytes;

@@ -88,3 +88,28 @@ Value TensorDescriptor::loadStride(OpBuilder &builder, Location loc,
       builder, loc, builder.getI64Type(),
       getAddress(builder, loc, array, {index, kStridesField, dim}));
 }
+
+void TensorDescriptor::store(OpBuilder &builder, Location loc, Value data,
+                             ValueRange sizes, ValueRange strides) const {
+  LLVM::StoreOp::create(builder, loc, data,
+                        getAddress(builder, loc, array, {index, kDataField}));
+  Value zero =
+      LLVM::ConstantOp::create(builder, loc, builder.getI64IntegerAttr(0));
+  for (auto [field, values] :
+       {std::pair(kSizesField, sizes), std::pair(kStridesField, strides)})
+    for (unsigned dim = 0; dim < MOEFUSE_RT_MAX_RANK; ++dim)
+      LLVM::StoreOp::create(
+          builder, loc, dim < values.size() ? values[dim] : zero,
+          getAddress(builder, loc, array,
+                     {index, field, static_cast<int32_t>(dim)}));
+}
+
+void TensorDescriptor::copyFrom(OpBuilder &builder, Location loc,
+                                TensorDescriptor source) const {
+  Value to = getAddress(builder, loc, array, {index});
+  Value from = getAddress(builder, loc, source.array, {source.index});
+  LLVM::MemcpyInlineOp::create(
+      builder, loc, to, from,
+      builder.getI64IntegerAttr(sizeof(moefuse_rt_tensor)),
+      /*isVolatile=*/false);
+}

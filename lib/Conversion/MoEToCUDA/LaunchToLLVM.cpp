@@ -27,6 +27,11 @@ static std::string getGlobalName(StringRef kernel) {
   return ("moefuse.kernel." + kernel).str();
 }
 
+static TensorDescriptor getDescriptor(Value tensors, Value argument) {
+  return {tensors,
+          static_cast<int32_t>(cast<BlockArgument>(argument).getArgNumber())};
+}
+
 namespace {
 
 /// Builds the body of one C symbol from a function of launches.
@@ -48,14 +53,15 @@ private:
   Value layOutWorkspace(Value tensors,
                         function_ref<void(launch::SlotOp, Value)> atOffset);
   Value getFirstExtent(launch::ViewOp view);
-  Value describe(launch::ViewOp view);
-  void enqueue(launch::EnqueueOp op, Value operands, Value stream);
+  void describe(launch::ViewOp view, TensorDescriptor operand);
+  void enqueue(launch::EnqueueOp op, Value tensors, Value operands,
+               Value stream);
 
   func::FuncOp function;
   Location loc;
   OpBuilder builder;
   Type pointer;
-  /// A row count is an i64, a slot a pointer and a buffer a moefuse_rt_tensor.
+  /// A row count is an i64, and a slot a pointer.
   IRMapping lowered;
 };
 
@@ -90,8 +96,8 @@ Value SymbolBuilder::layOutWorkspace(
   for (Operation &op : function.front()) {
     APInt number;
     if (auto rows = dyn_cast<launch::RowsOp>(op)) {
-      int32_t index = cast<BlockArgument>(rows.getSource()).getArgNumber();
-      Value count = TensorDescriptor(tensors, index).loadSize(builder, loc, 0);
+      Value count =
+          getDescriptor(tensors, rows.getSource()).loadSize(builder, loc, 0);
       if (std::optional<uint64_t> offset = rows.getOffset())
         count = LLVM::SubOp::create(builder, loc, count, constant(*offset));
       lowered.map(rows.getResult(), count);
@@ -127,33 +133,26 @@ Value SymbolBuilder::getFirstExtent(launch::ViewOp view) {
   return LLVM::SDivOp::create(builder, loc, sum, constant(extent.getDivisor()));
 }
 
-Value SymbolBuilder::describe(launch::ViewOp view) {
-  constexpr int64_t data = 0, sizes = 1, strides = 2;
-  Value tensor = LLVM::ZeroOp::create(
-      builder, loc, TensorDescriptor::getType(builder.getContext()));
-  auto set = [&](ArrayRef<int64_t> field, Value value) {
-    tensor = LLVM::InsertValueOp::create(builder, loc, tensor, value, field);
-  };
-
-  set({data}, lowered.lookup(view.getSlot()));
+void SymbolBuilder::describe(launch::ViewOp view, TensorDescriptor operand) {
+  SmallVector<Value> sizes, strides;
   ArrayRef<int64_t> shape = view.getType().getShape();
-  for (int64_t dim = 0, rank = view.getType().getRank(); dim < rank; ++dim) {
-    set({sizes, dim}, ShapedType::isDynamic(shape[dim]) ? getFirstExtent(view)
-                                                        : constant(shape[dim]));
-    set({strides, dim},
+  for (auto [dim, size] : llvm::enumerate(shape)) {
+    sizes.push_back(ShapedType::isDynamic(size) ? getFirstExtent(view)
+                                                : constant(size));
+    strides.push_back(
         constant(ShapedType::getNumElements(shape.drop_front(dim + 1))));
   }
-  return tensor;
+  operand.store(builder, loc, lowered.lookup(view.getSlot()), sizes, strides);
 }
 
-void SymbolBuilder::enqueue(launch::EnqueueOp op, Value operands,
+void SymbolBuilder::enqueue(launch::EnqueueOp op, Value tensors, Value operands,
                             Value stream) {
   for (auto [index, buffer] : llvm::enumerate(op.getBuffers())) {
-    Value tensor = lowered.lookup(buffer);
-    LLVM::StoreOp::create(
-        builder, loc, tensor,
-        LLVM::GEPOp::create(builder, loc, pointer, tensor.getType(), operands,
-                            LLVM::GEPArg(static_cast<int32_t>(index))));
+    TensorDescriptor operand(operands, static_cast<int32_t>(index));
+    if (auto view = buffer.getDefiningOp<launch::ViewOp>())
+      describe(view, operand);
+    else
+      operand.copyFrom(builder, loc, getDescriptor(tensors, buffer));
   }
   Value kernel = LLVM::AddressOfOp::create(builder, loc, pointer,
                                            getGlobalName(op.getKernel()));
@@ -179,25 +178,14 @@ void SymbolBuilder::buildEntry() {
   Value operands = LLVM::AllocaOp::create(builder, loc, pointer, tensorType,
                                           constant(mostOperands));
 
-  for (auto [index, argument] : llvm::enumerate(function.getArguments())) {
-    Value address =
-        LLVM::GEPOp::create(builder, loc, pointer, tensorType, tensors,
-                            LLVM::GEPArg(static_cast<int32_t>(index)));
-    Value tensor = LLVM::LoadOp::create(builder, loc, tensorType, address);
-    lowered.map(argument, tensor);
-  }
   layOutWorkspace(tensors, [&](launch::SlotOp slot, Value offset) {
     Value address = LLVM::GEPOp::create(builder, loc, pointer,
                                         builder.getI8Type(), workspace, offset);
     lowered.map(slot.getResult(), address);
   });
 
-  for (Operation &op : function.front()) {
-    if (auto view = dyn_cast<launch::ViewOp>(op))
-      lowered.map(view.getResult(), describe(view));
-    else if (auto launch = dyn_cast<launch::EnqueueOp>(op))
-      enqueue(launch, operands, stream);
-  }
+  for (auto op : function.getOps<launch::EnqueueOp>())
+    enqueue(op, tensors, operands, stream);
   Value ok = LLVM::ConstantOp::create(builder, loc,
                                       builder.getI32IntegerAttr(MOEFUSE_RT_OK));
   LLVM::ReturnOp::create(builder, loc, ok);

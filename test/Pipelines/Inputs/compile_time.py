@@ -1,8 +1,9 @@
-"""Measures how moe-opt's CPU time and peak memory grow with a module's size.
+"""Measures how a tool's CPU time and peak memory grow with a module's size.
 
-For example, with moe-opt on the PATH:
+For example, with the tools on the PATH:
 
     compile_time.py chain 100 1000 -- --moe-to-cuda='target=sm_90a differentiate=true'
+    compile_time.py --tool=moe-compile chain 100 1000 -- --target=cpu -o chain.o
 
 Without a pipeline it prints the larger module.
 """
@@ -95,20 +96,27 @@ SHAPES = {
     ),
     "region": make_region,
 }
+OPT_FLAGS = [
+    *("--remarks-filter=.*", "--remark-format=yaml", "--remarks-output-file=-"),
+    *("--mlir-disable-threading", "-o", os.devnull),
+]
 
 
-def measure(module: str, pipeline: list[str]) -> tuple[float, float]:
+def measure(tool: str, module: str, pipeline: list[str]) -> tuple[float, float]:
     """CPU seconds, on which the machine's load has little effect, and peak resident MiB."""
     with tempfile.TemporaryDirectory() as directory:
         source = Path(directory, "module.mlir")
         source.write_text(module)
-        remarks = ["--remarks-filter=.*", "--remark-format=yaml", "--remarks-output-file=-"]
-        command = ["moe-opt", source, *pipeline, "--mlir-disable-threading", *remarks]
-        process = subprocess.Popen([*command, "-o", os.devnull], stdout=subprocess.DEVNULL)
+        command = [tool, source, *pipeline, *(OPT_FLAGS if tool == "moe-opt" else [])]
+        log = Path(directory, "log")
+        with log.open("w") as errors:
+            process = subprocess.Popen(
+                command, cwd=directory, stdout=subprocess.DEVNULL, stderr=errors
+            )
         _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        sys.exit(f"moe-opt failed with status {process.returncode}")
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            sys.exit(f"{tool} failed with status {process.returncode}: {log.read_text()[-2000:]}")
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
@@ -117,6 +125,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--slack", type=float, help="fail if a unit costs this many times more")
+    parser.add_argument("--tool", default="moe-opt", help="runs in a temporary directory")
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("sizes", type=int, nargs=2, help="in windows, or in a region's ops")
     parser.add_argument("pipeline", nargs="*")
@@ -129,7 +138,7 @@ def main() -> None:
 
     # A busy machine may spoil one measurement, but a quadratic cost shows in each.
     for _ in range(3):
-        small, large = (measure(module, options.pipeline) for module in modules)
+        small, large = (measure(options.tool, module, options.pipeline) for module in modules)
         print("{:.2f} s, {:.0f} MiB -> {:.2f} s, {:.0f} MiB".format(*small, *large))
         growth = max(after / before for before, after in zip(small, large, strict=True))
         if not options.slack or growth < options.slack * many / few:

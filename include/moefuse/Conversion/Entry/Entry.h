@@ -71,7 +71,8 @@ void returnIfFailed(OpBuilder &builder, Location loc, Value status);
 
 /// One element of an array of moefuse_rt_tensor. Data is an !llvm.ptr, and
 /// sizes and strides are i64. Each method builds at the builder's insertion
-/// point.
+/// point. None makes a value of the whole struct: LLVM's fast instruction
+/// selector leaves those to one that is quadratic in a block's length.
 class TensorDescriptor {
 public:
   TensorDescriptor(Value array, int32_t index) : array(array), index(index) {}
@@ -82,6 +83,12 @@ public:
   Value loadData(OpBuilder &builder, Location loc) const;
   Value loadSize(OpBuilder &builder, Location loc, int32_t dim) const;
   Value loadStride(OpBuilder &builder, Location loc, int32_t dim) const;
+
+  /// Sets every field. The entries past the rank become 0.
+  void store(OpBuilder &builder, Location loc, Value data, ValueRange sizes,
+             ValueRange strides) const;
+  void copyFrom(OpBuilder &builder, Location loc,
+                TensorDescriptor source) const;
 
 private:
   Value array;
