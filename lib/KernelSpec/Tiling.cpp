@@ -19,7 +19,7 @@ static constexpr int64_t kRowBytes = kBoxExtent * 2;
 static constexpr int64_t kWriterBytes = 16 * 8 * kRowBytes;
 static constexpr int64_t kBarrierBytes = 448;
 static constexpr int64_t kMinStages = 3, kMaxStages = 8;
-static constexpr int64_t kMaxPingPongDepth = 1024;
+static constexpr int64_t kMaxPingPongDepth = 1024, kMaxShortDepth = 512;
 /// Of a warpgroup, which shares the registers with the unpackers.
 static constexpr int64_t kMaxPackedSums = 64 * 256;
 
@@ -94,8 +94,12 @@ TilePlan::TilePlan(const KernelSpec &spec, const Tiling &tiling,
     stageScaleBytes = (tiling.rows + (hasColumnScales ? tileColumns : 4)) *
                       getByteWidth(DataType::F32);
 
-  // Column scales cost the ring a stage, which leaves room for a whole tile.
-  writerBuffers = hasColumnScales ? 4 : 2;
+  // Room for a whole tile costs the ring a stage. Column scales do so anyway,
+  // and a short FP8 linear spends more time on storing than on loading.
+  const bool isBoundByStores = spec.kind == KernelKind::Linear &&
+                               !spec.formats.empty() && spec.results.empty() &&
+                               spec.depth <= kMaxShortDepth;
+  writerBuffers = hasColumnScales || isBoundByStores ? 4 : 2;
   const int64_t fixedBytes = writerBuffers * kWriterBytes + kBarrierBytes;
   stages = std::min(
       (sharedMemory - fixedBytes) / (stageBytes + stageScaleBytes), kMaxStages);

@@ -170,10 +170,8 @@ public:
     fenceForTMA();
     __syncwarp();
     if (electLane()) {
-      if constexpr (Accumulate)
-        addBox(map, at, buffer);
-      else
-        storeBox(map, at, buffer);
+      (Accumulate ? addBox : storeBox)(map, at, buffer);
+      commitStores();
     }
     buffer =
         first + (buffer - first + kFragmentBytes) % (Buffers * kFragmentBytes);
@@ -185,6 +183,30 @@ public:
     open();
     fragment.store(buffer);
     send<Accumulate>(map, at);
+  }
+
+  /// Writes the first `count` of some boxes that lie side by side. They share
+  /// one fence and one commit, each of which stalls the warp for over 100
+  /// cycles. A writer uses either this or the ring.
+  template <bool Accumulate = false, int Boxes>
+  __forceinline__ void writeAll(const Fragment (&fragments)[Boxes], int count,
+                                const TensorMap &map, Coordinates at) const {
+    static_assert(Boxes <= Buffers);
+    awaitStoreSources<0>();
+    __syncwarp();
+    unroll<Boxes>(
+        [&]<int I>() { fragments[I].store(first + I * kFragmentBytes); });
+    fenceForTMA();
+    __syncwarp();
+    if (electLane()) {
+      unroll<Boxes>([&]<int I>() {
+        if (I < count)
+          (Accumulate ? addBox : storeBox)(map,
+                                           {at.x + I * kBox, at.y, at.z, at.w},
+                                           first + I * kFragmentBytes);
+      });
+      commitStores();
+    }
   }
 
 private:

@@ -29,6 +29,10 @@ class LinearEpilogue {
       Spec::kPlanes[kPlanes - 1].isKept ? kPlanes : Spec::kPlanes[0].isKept;
   static constexpr int kBoxPieces = kKeptPlanes + (Spec::kResults > 0 ? 4 : 0);
   static constexpr int kPieces = Shape::kChunks * kRowBoxes * kBoxPieces;
+  /// There is nothing but the products to store, and buffers for all of them.
+  static constexpr bool kWritesAtOnce =
+      Spec::kIsScaled && Spec::kResults == 0 && kPlanes == 1 &&
+      Shape::kStaged == 0 && kPieces <= Spec::kWriterBuffers;
 
 public:
   __forceinline__ LinearEpilogue(const typename Shape::Params &params, int warp,
@@ -55,9 +59,9 @@ public:
           if constexpr (S >= kInputs)
             value = 0;
           else if constexpr (kRole == Role::Row)
-            value = loadRowValue<kValueType>(params.slots[S].view, row);
+            value = fetchRowValue<kValueType>(params.slots[S].view, row);
           else
-            value = load<kValueType>(
+            value = fetch<kValueType>(
                 getAddress<kValueType>(params.slots[S].view, 0, tile.group));
         });
     });
@@ -74,6 +78,7 @@ public:
   template <int Rows, int Columns>
   __forceinline__ void capture(const TileSums<Spec> &sums) {
     discard();
+    widenRowValues();
     unroll<Columns>([&]<int C>() {
       constexpr bool kHasBias = Spec::kPlanes[C % kPlanes].hasBias;
       constexpr bool kHasScale = Spec::kPlanes[C % kPlanes].hasBiasScale;
@@ -104,6 +109,8 @@ public:
 
   /// Runs everything that is left for the captured tile.
   __forceinline__ void run(typename B::StagePosition &position) {
+    if constexpr (kWritesAtOnce)
+      return writeProducts();
     // This also ends the life of the last tile's values before the mainloop.
     unroll<kSlots * kRowBoxes>([&]<int I>() {
       peaks[I % kSlots][I / kSlots] = {};
@@ -149,11 +156,39 @@ private:
     return tile.rows.end - tile.rows.count + row;
   }
 
+  /// Gives a value's bits as they are stored. Converting them would wait for
+  /// the load, so that is left until the sums are complete.
   template <Type T>
-  __forceinline__ float loadRowValue(View view, int row) const {
+  static __forceinline__ float fetch(const char *address) {
+    if constexpr (T == F32)
+      return load<F32>(address);
+    return __uint_as_float(*reinterpret_cast<const u16 *>(address));
+  }
+
+  template <Type T>
+  __forceinline__ float fetchRowValue(View view, int row) const {
     if (row >= tile.rows.count)
       return 0;
-    return load<T>(getAddress<T>(view, 0, getAbsoluteRow(row)));
+    return fetch<T>(getAddress<T>(view, 0, getAbsoluteRow(row)));
+  }
+
+  template <Type T>
+  static __forceinline__ void widen(float &fetched) {
+    if constexpr (T != F32)
+      fetched = unpack<T>(__float_as_uint(fetched), false);
+  }
+
+  __forceinline__ void widenRowValues() {
+    forEachRow([&](int box, int half, int) {
+      unroll<kInputs>([&]<int S>() {
+        if constexpr (!Spec::kSlots[S].isMatrix())
+          widen<Spec::kSlots[S].type>(rowValues[S][box][half]);
+      });
+      unroll<kPlanes>([&]<int P>() {
+        if constexpr (Spec::kPlanes[P].hasBiasScale)
+          widen<Spec::kPlanes[P].biasScaleType>(biasScale[P][box][half]);
+      });
+    });
   }
 
   /// Each lane holds two columns of each box.
@@ -173,7 +208,7 @@ private:
     }
     if constexpr (kPlane.hasBiasScale)
       forEachRow([&](int box, int half, int row) {
-        biasScale[P][box][half] = loadRowValue<Spec::kPlanes[P].biasScaleType>(
+        biasScale[P][box][half] = fetchRowValue<Spec::kPlanes[P].biasScaleType>(
             params.biasScale[P], row);
       });
   }
@@ -211,6 +246,14 @@ private:
                              isLive(box, chunk) ? tile.rows.count : 0};
     return locateRagged(rows, firstRow + box * kBox,
                         Shape::template getColumn<S>(tile, chunk));
+  }
+
+  __forceinline__ void writeProducts() {
+    if (isLive(0, 0))
+      writer.writeAll(products[0], Shape::countChunks(tile),
+                      params.slots[0].map,
+                      locateRagged(tile.rows, firstRow,
+                                   Shape::template getColumn<0>(tile, 0)));
   }
 
   template <int Piece>

@@ -97,7 +97,12 @@ private:
     a = Operand<Major::K>::at(stage + rowBox * kBoxBytes);
     b = Operand<Major::K>::at(stage + B::kRowBoxes * kBoxBytes);
     B::awaitOperands(position);
-    const u32 scales = B::getScales(position.index);
+    if constexpr (kPromotesByColumn)
+      loadRowScales(position.index);
+  }
+
+  __forceinline__ void loadRowScales(u32 stage) {
+    const u32 scales = B::getScales(stage);
     const int firstRow = rowBox * kBox +
                          threadIdx.x / kWarpSize % kGroupWarps * kWarpRows +
                          Fragment::getRow(0);
@@ -105,8 +110,6 @@ private:
       rowScales[Half] =
           loadSharedFloat(scales + (firstRow + Half * 8) * sizeof(float));
     });
-    if constexpr (!Spec::kHasColumnScales)
-      boxScales = FourScales::load(scales + BoxScales<Spec>::kOffset);
   }
 
   __forceinline__ void start(int pass) {
@@ -138,6 +141,13 @@ private:
   template <int Pass>
   __forceinline__ void promoteByRow(u32 stage, bool isLastStep) {
     constexpr int kFirst = Pass * kPassBoxes;
+    // The last pass is busy with opening the next stage, and the first is not.
+    if constexpr (Pass == 0) {
+      loadRowScales(stage);
+      if constexpr (!Spec::kHasColumnScales)
+        boxScales =
+            FourScales::load(B::getScales(stage) + BoxScales<Spec>::kOffset);
+    }
     float factors[kPassBoxes][2];
     unroll<2 * kPassBoxes>([&]<int I>() {
       factors[I / 2][I % 2] =

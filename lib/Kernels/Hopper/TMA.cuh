@@ -88,8 +88,7 @@ __forceinline__ void multicastBox(u32 destination, const TensorMap &map,
 __forceinline__ void storeBox(const TensorMap &map, Coordinates at,
                               u32 source) {
   asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group"
-               " [%0, {%1, %2, %3, %4}], [%5];"
-               "cp.async.bulk.commit_group;" ::"l"(&map),
+               " [%0, {%1, %2, %3, %4}], [%5];" ::"l"(&map),
                "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(source)
                : "memory");
 }
@@ -98,14 +97,17 @@ __forceinline__ void storeBox(const TensorMap &map, Coordinates at,
 __forceinline__ void addBox(const TensorMap &map, Coordinates at, u32 source) {
   asm volatile(
       "cp.reduce.async.bulk.tensor.4d.global.shared::cta.add.bulk_group"
-      " [%0, {%1, %2, %3, %4}], [%5];"
-      "cp.async.bulk.commit_group;" ::"l"(&map),
+      " [%0, {%1, %2, %3, %4}], [%5];" ::"l"(&map),
       "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(source)
       : "memory");
 }
 
-/// Waits until all but this thread's last `Pending` stores have read their
-/// source.
+__forceinline__ void commitStores() {
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+/// Waits until all but this thread's last `Pending` commits have read their
+/// sources.
 template <int Pending>
 __forceinline__ void awaitStoreSources() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");

@@ -25,6 +25,8 @@ class WgradEpilogue {
   using B = Block<Spec>;
   using Shape = WgradShape<Spec>;
   static constexpr bool kIsWide = Spec::kResultType == F32;
+  static constexpr bool kWritesAtOnce =
+      Spec::kIsScaled && !kIsWide && B::kColumnBoxes <= Spec::kWriterBuffers;
 
 public:
   struct Output {
@@ -73,8 +75,14 @@ public:
   }
 
   __forceinline__ void run(typename B::StagePosition &) {
-    if constexpr (!kIsWide)
+    if constexpr (kWritesAtOnce) {
+      if (row < Spec::kRows)
+        writer.template writeAll<Spec::kAccumulates>(results[0], columns / kBox,
+                                                     output.params.result,
+                                                     matrix.at(row, column));
+    } else if constexpr (!kIsWide) {
       unroll<kSlices>([&]<int S>() { runSlice<S>(); });
+    }
   }
 
 private:
