@@ -31,6 +31,8 @@ class Run:
     subject: quantized_cases.Window | Layer
     options: dict = dataclasses.field(default_factory=dict)
     is_masked: bool = False
+    #: It has a Hopper FP8 GEMM, on which racecheck raises a false alarm.
+    stages_scales: bool = False
 
     def bind(self, arguments):
         if self.is_masked:
@@ -54,7 +56,7 @@ QUANTIZED = {
 }
 ROUTED = LAYER.but(tokens=131, b2=False)
 ROUTED_FP8 = LAYER.quantized("fp8_block", given=("w1", "w2"), trained=())
-PORTABLE, CUDNN = {"backend": "portable"}, {"backend": "cudnn"}
+HOPPER, PORTABLE, CUDNN = {"backend": "hopper"}, {"backend": "portable"}, {"backend": "cudnn"}
 
 RUNS = {
     **{
@@ -65,10 +67,21 @@ RUNS = {
     "unfused": Run(BIASED.but(dead_rows=3), {"_fuse": False}),
     "interleave3": Run(RAGGED.but(interleave=3, dead_rows=3, trained=())),
     **{
-        name: Run(QUANTIZED[name], {"backend": "hopper"})
+        name: Run(QUANTIZED[name], HOPPER, stages_scales=True)
         for name in (
-            *("block-partial-halves", "row-biased-transposed", "tensor-unary-f16", "serve-static"),
-            *("mxfp8-unary-partial-blocks", "nvfp4", "weights-gpt-oss", "weights-vllm-per-expert"),
+            "block-partial-halves",
+            "row-biased-transposed",
+            "tensor-unary-f16",
+            "serve-static",
+        )
+    },
+    **{
+        name: Run(QUANTIZED[name], HOPPER)
+        for name in (
+            "mxfp8-unary-partial-blocks",
+            "nvfp4",
+            "weights-gpt-oss",
+            "weights-vllm-per-expert",
         )
     },
     "portable": Run(BIASED, PORTABLE),
@@ -84,19 +97,27 @@ RUNS = {
     "cudnn-row": Run(QUANTIZED["row"].but(dead_rows=3, trained=()), CUDNN),
     "experts-folded": Run(ROUTED, {"_fold_gathers": "always"}),
     "experts-unfolded": Run(ROUTED, {"_fold_gathers": "never"}),
-    "experts-block": Run(ROUTED.quantized("fp8_block"), {"_fold_gathers": "always"}),
+    "experts-block": Run(
+        ROUTED.quantized("fp8_block"), {"_fold_gathers": "always"}, stages_scales=True
+    ),
     "experts-mxfp4": Run(Layer(narrow_cases.GPT_OSS.but(trained=()), 4, 2, tokens=67)),
     "decode": Run(SERVE.but(tokens=3)),
     "decode-block": Run(ROUTED_FP8.but(tokens=3)),
     "decode-mxfp4": Run(Layer(narrow_cases.GPT_OSS.but(trained=()), 4, 2, tokens=5)),
     "decode-nvfp4": Run(Layer(narrow_cases.VLLM.but(trained=()), 4, 2, tokens=5)),
     "masked": Run(BIASED, is_masked=True),
-    "masked-block": Run(QUANTIZED["block"], is_masked=True),
+    "masked-block": Run(QUANTIZED["block"], is_masked=True, stages_scales=True),
 }
 
 
 @sanitized
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.stages_scales] * run.stages_scales)
+        for name, run in RUNS.items()
+    ],
+)
 def test_run(name):
     run = RUNS[name]
     arguments, dy = run.subject.make("cuda")
