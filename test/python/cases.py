@@ -23,6 +23,7 @@ TILINGS = (
     "128x128-pingpong-1",
     "128x128-pingpong-2",
 )
+TALL_TILINGS = ("256x128-cooperative-1", "256x128-cooperative-2")
 RAGGED = (1, 127, 129, 255)
 #: Group sizes, and the dead rows after them.
 SPARSE_GROUPS = [

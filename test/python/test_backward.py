@@ -7,7 +7,7 @@ import reference
 import torch
 import torch.nn.functional as F
 import training
-from cases import EVERYTHING, LAYOUTS, TILINGS, Case
+from cases import EVERYTHING, LAYOUTS, TALL_TILINGS, TILINGS, Case
 from test_forward import SMALL, TRACED, name_of
 from test_tracer import FUNCTIONS, POINTS, make_grid
 from training import DIFFERENTIABLE, check, differentiate, make_output_gradient, make_trainable
@@ -102,7 +102,7 @@ MANY_TILES = Case(
     sizes=(4000, 0, 1, 9000, 130, 2900), dead_rows=200, hidden=1032, intermediate=1544
 )
 FORCED = [
-    *((MANY_TILES, tiling) for tiling in TILINGS),
+    *((MANY_TILES, tiling) for tiling in TILINGS + TALL_TILINGS),
     (Case("srelu", hidden=328, intermediate=584), TILINGS[1]),
     (Case(interleave=1, hidden=328, intermediate=200, **EVERYTHING), TILINGS[2]),
 ]

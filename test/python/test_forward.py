@@ -6,7 +6,7 @@ import pytest
 import reference
 import torch
 import torch.nn.functional as F
-from cases import EVERYTHING, LAYOUTS, TILINGS, Case
+from cases import EVERYTHING, LAYOUTS, TALL_TILINGS, TILINGS, Case
 
 import moefuse
 from moefuse import activations
@@ -108,7 +108,7 @@ def test_widths_that_hopper_declines(hidden, intermediate, dtype):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("tiling", TILINGS)
+@pytest.mark.parametrize("tiling", TILINGS + TALL_TILINGS)
 @pytest.mark.parametrize(
     "case",
     [

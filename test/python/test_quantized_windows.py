@@ -133,6 +133,27 @@ def test_gradients_accumulate_in_f32(device, name):
     assert (got["w1"] != got["w1"].bfloat16())[1].float().mean() > 0.9
 
 
+def test_gradients_accumulate_in_bf16(device):
+    """The wgrad's 384 columns make a wide tile and a narrow one, and its rows end within a box."""
+    torch.manual_seed(0)
+    like = {"device": device, "dtype": torch.bfloat16}
+    sizes = torch.tensor([0, 256, 1, 130], device=device)
+    x, dy = torch.randn(390, 384, **like), torch.randn(390, 208, **like)
+    options = {"bias": False, "single_grouped_weight": True, "recipe": "fp8_block", **like}
+    plain = moefuse.nn.GroupedLinear(4, 384, 208, **options)
+    plain(x, sizes).backward(dy)
+    layer = moefuse.nn.GroupedLinear(4, 384, 208, accumulate_into_main_grad=True, **options)
+    before = torch.randn_like(layer.weight)
+    layer.weight.main_grad = before.clone()
+    layer(x, sizes).backward(dy)
+
+    gradient = plain.weight.grad.float()
+    assert gradient[1].std() > 10
+    error = (layer.weight.main_grad - (before + gradient)).abs()
+    assert (error <= 2**-7 * (before.abs() + gradient.abs())).all()
+    assert torch.equal(layer.weight.main_grad[0], before[0])
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("width", [32, 256])
 def test_the_training_example_learns_as_in_bf16(width):
