@@ -2,6 +2,7 @@ moefuse_library(MoEFuseToCPU
   BufferizeEntries.cpp
   CheckAllocations.cpp
   Codec.cpp
+  FreeTemporaries.cpp
   Hadamard.cpp
   HostToLLVM.cpp
   LowerActivation.cpp
@@ -12,6 +13,7 @@ moefuse_library(MoEFuseToCPU
   LowerTables.cpp
   LowerWgrad.cpp
   MoEToLinalg.cpp
+  OutlineLoops.cpp
   Philox.cpp
   Pipeline.cpp
   SmallFloat.cpp

@@ -1,6 +1,7 @@
 //===- CheckAllocations.cpp - Fails a call that lacks memory --------------===//
 
 #include "CheckAllocations.h"
+#include "OutlineLoops.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -14,6 +15,10 @@
 
 using namespace mlir;
 
+static bool mayFail(Operation *op) {
+  return isa<memref::AllocOp>(op) || moe::callsOutlinedLoop(op);
+}
+
 namespace {
 
 /// A stack of buffers. Equal stacks are one object, so failures share the tails
@@ -25,16 +30,16 @@ struct Held {
   Block *cleanup = nullptr;
 };
 
-/// Finds the buffers that are sure to be held at each allocation.
+/// Finds the buffers that are sure to be held at each op that may fail.
 class HeldBuffers {
 public:
   explicit HeldBuffers(Region &body);
 
-  Held *lookup(memref::AllocOp alloc) const { return atAlloc.lookup(alloc); }
+  Held *lookup(Operation *op) const { return atOp.lookup(op); }
 
 private:
-  /// What is held at some point: `stack` less `freed`. Only an allocation
-  /// settles that, since a function frees most of its buffers after the last.
+  /// What is held at some point: `stack` less `freed`. Only an op that may fail
+  /// settles that, since several buffers are often freed in a row.
   struct State {
     Held *stack = nullptr;
     SmallPtrSet<Value, 4> freed;
@@ -50,7 +55,7 @@ private:
 
   PostDominanceInfo postDominance;
   std::map<std::pair<void *, Held *>, Held> stacks;
-  DenseMap<Operation *, Held *> atAlloc;
+  DenseMap<Operation *, Held *> atOp;
 };
 
 } // namespace
@@ -74,11 +79,11 @@ bool HeldBuffers::isAlwaysFreed(Value buffer) const {
 }
 
 void HeldBuffers::visit(Operation &op, State &state) {
-  if (auto alloc = dyn_cast<memref::AllocOp>(op)) {
+  if (mayFail(&op)) {
     settle(state);
-    atAlloc[alloc] = state.stack;
-    if (isAlwaysFreed(alloc))
-      state.stack = push(alloc, state.stack);
+    atOp[&op] = state.stack;
+    if (isAlwaysFreed(op.getResult(0)))
+      state.stack = push(op.getResult(0), state.stack);
   } else if (auto dealloc = dyn_cast<memref::DeallocOp>(op);
              dealloc && isAlwaysFreed(dealloc.getMemref())) {
     state.freed.insert(dealloc.getMemref());
@@ -114,23 +119,34 @@ static Block *getCleanup(Held *stack, Block *exit,
   return next;
 }
 
-/// Goes on from `alloc` only if its address is not null.
-static void branchIfNull(memref::AllocOp alloc, Block *failure) {
-  Block *block = alloc->getBlock();
-  Block *rest = block->splitBlock(alloc->getNextNode());
-  auto builder = ImplicitLocOpBuilder::atBlockEnd(alloc.getLoc(), block);
+/// Whether a buffer's address is null, or a status is not MOEFUSE_RT_OK.
+static Value isFailure(ImplicitLocOpBuilder &builder, Value outcome) {
+  if (!isa<MemRefType>(outcome.getType())) {
+    Value ok = arith::ConstantIntOp::create(builder, MOEFUSE_RT_OK, 32);
+    return arith::CmpIOp::create(builder, arith::CmpIPredicate::ne, outcome,
+                                 ok);
+  }
   Value address =
-      memref::ExtractAlignedPointerAsIndexOp::create(builder, alloc);
+      memref::ExtractAlignedPointerAsIndexOp::create(builder, outcome);
   Value null = arith::ConstantIndexOp::create(builder, 0);
-  Value isNull =
-      arith::CmpIOp::create(builder, arith::CmpIPredicate::eq, address, null);
-  cf::CondBranchOp::create(builder, isNull, failure, rest);
+  return arith::CmpIOp::create(builder, arith::CmpIPredicate::eq, address,
+                               null);
+}
+
+/// Goes on from `op` only if it succeeded.
+static void branchIfFailed(Operation *op, Block *failure) {
+  Block *block = op->getBlock();
+  Block *rest = block->splitBlock(op->getNextNode());
+  auto builder = ImplicitLocOpBuilder::atBlockEnd(op->getLoc(), block);
+  cf::CondBranchOp::create(builder, isFailure(builder, op->getResult(0)),
+                           failure, rest);
 }
 
 void moe::checkAllocations(func::FuncOp function) {
   Region &body = function.getBody();
-  auto allocs = llvm::to_vector(body.getOps<memref::AllocOp>());
-  if (allocs.empty())
+  auto ops =
+      llvm::filter_to_vector(llvm::make_pointer_range(body.getOps()), mayFail);
+  if (ops.empty())
     return;
   HeldBuffers held(body);
 
@@ -138,6 +154,7 @@ void moe::checkAllocations(func::FuncOp function) {
   Block *exit = builder.createBlock(&body, body.end());
   Value status = arith::ConstantIntOp::create(builder, MOEFUSE_RT_FAILED, 32);
   func::ReturnOp::create(builder, status);
-  for (memref::AllocOp alloc : allocs)
-    branchIfNull(alloc, getCleanup(held.lookup(alloc), exit, builder));
+  // A split moves the rest of the block, which is short in this order.
+  for (Operation *op : llvm::reverse(ops))
+    branchIfFailed(op, getCleanup(held.lookup(op), exit, builder));
 }

@@ -7,8 +7,9 @@
 
 namespace mlir::moe {
 
-/// Where a memref.alloc fails, makes `function` free what it holds and return
-/// MOEFUSE_RT_FAILED. Its one result must be the i32 status.
+/// Where a memref.alloc fails, in `function` or in an outlined loop that it
+/// calls, makes it free what it holds and return MOEFUSE_RT_FAILED. Its one
+/// result must be the i32 status.
 void checkAllocations(func::FuncOp function);
 
 } // namespace mlir::moe

@@ -1,6 +1,7 @@
 //===- HostToLLVM.cpp - Lowers CPU code to LLVM and the C ABI -------------===//
 
 #include "CheckAllocations.h"
+#include "OutlineLoops.h"
 #include "moefuse/Conversion/Entry/Entry.h"
 #include "moefuse/Conversion/MoEToCPU/Passes.h"
 #include "moefuse/Dialect/IR/MoE.h"
@@ -66,13 +67,29 @@ static Value loadMemRef(OpBuilder &builder, Location loc,
       .getResult(0);
 }
 
+/// Replaces the uses of an argument with what `load` builds before each
+/// outermost op that has any. So no value lives through a long function.
+static void loadAtUses(Value argument, function_ref<Value(OpBuilder &)> load) {
+  DenseMap<Operation *, Value> loaded;
+  for (OpOperand &use : llvm::make_early_inc_range(argument.getUses())) {
+    Operation *outer =
+        argument.getParentRegion()->findAncestorOpInRegion(*use.getOwner());
+    OpBuilder builder(outer);
+    Value &value = loaded[outer];
+    if (!value)
+      value = load(builder);
+    use.set(value);
+  }
+}
+
 /// The caller's table holds bare addresses, so each load builds its memref.
 static void replaceExpertLoads(Value table, const LLVMTypeConverter &converter,
-                               Value addresses, TensorDescriptor tensor) {
+                               TensorDescriptor tensor) {
   for (Operation *user : llvm::make_early_inc_range(table.getUsers())) {
     auto load = cast<memref::LoadOp>(user);
     OpBuilder builder(load);
     Location loc = load.getLoc();
+    Value addresses = tensor.loadData(builder, loc);
     Type pointer = addresses.getType();
     Value expert = arith::IndexCastOp::create(
         builder, loc, builder.getI64Type(), load.getIndices().front());
@@ -86,9 +103,9 @@ static void replaceExpertLoads(Value table, const LLVMTypeConverter &converter,
   }
 }
 
-/// Moves the body of a public function into its C entry.
-static LogicalResult replaceBySymbols(func::FuncOp function,
-                                      const LLVMTypeConverter &converter) {
+/// Makes a public function take one array of moefuse_rt_tensor.
+static LogicalResult takeDescriptors(func::FuncOp function,
+                                     const LLVMTypeConverter &converter) {
   auto isBuffer = [](Value argument) {
     return fitsDescriptor(argument.getType()) || isExpertTable(argument);
   };
@@ -99,8 +116,32 @@ static LogicalResult replaceBySymbols(func::FuncOp function,
     return function.emitOpError("expects memrefs in and an i32 status out, as "
                                 "moe-bufferize-entries makes, but got ")
            << function.getFunctionType();
-  checkAllocations(function);
 
+  Location loc = function.getLoc();
+  Block &body = function.front();
+  SmallVector<BlockArgument> buffers(body.getArguments());
+  Value tensors =
+      body.addArgument(LLVM::LLVMPointerType::get(function.getContext()), loc);
+  for (auto [index, buffer] : llvm::enumerate(buffers)) {
+    TensorDescriptor tensor(tensors, static_cast<int32_t>(index));
+    auto type = cast<MemRefType>(buffer.getType());
+    if (isExpertTable(buffer))
+      replaceExpertLoads(buffer, converter, tensor);
+    else
+      loadAtUses(buffer, [&](OpBuilder &builder) {
+        return loadMemRef(builder, loc, converter, type,
+                          tensor.loadData(builder, loc), tensor,
+                          /*firstDim=*/0);
+      });
+  }
+  body.eraseArguments(0, buffers.size());
+  function.setType(FunctionType::get(function.getContext(), tensors.getType(),
+                                     function.getResultTypes()));
+  return success();
+}
+
+/// Moves the body of such a function into its C entry.
+static void replaceBySymbols(func::FuncOp function) {
   OpBuilder builder(function);
   Location loc = function.getLoc();
   // Temporaries come from malloc.
@@ -111,17 +152,12 @@ static LogicalResult replaceBySymbols(func::FuncOp function,
 
   builder.setInsertionPoint(function);
   Block *entry = createEntry(builder, loc, function.getName());
-  for (auto [index, argument] : llvm::enumerate(function.getArguments())) {
-    TensorDescriptor tensor(entry->getArgument(0), static_cast<int32_t>(index));
-    Value data = tensor.loadData(builder, loc);
-    if (isExpertTable(argument))
-      replaceExpertLoads(argument, converter, data, tensor);
-    else
-      argument.replaceAllUsesWith(
-          loadMemRef(builder, loc, converter,
-                     cast<MemRefType>(argument.getType()), data, tensor,
-                     /*firstDim=*/0));
-  }
+  // It does little but allocate and call, and may be too long for LLVM's
+  // passes.
+  auto symbol = cast<LLVM::LLVMFuncOp>(entry->getParentOp());
+  symbol.setNoInline(true);
+  symbol.setOptimizeNone(true);
+  function.getArgument(0).replaceAllUsesWith(entry->getArgument(0));
   Region &body = function.getBody();
   entry->getOperations().splice(entry->end(), body.front().getOperations());
   body.front().erase();
@@ -135,7 +171,6 @@ static LogicalResult replaceBySymbols(func::FuncOp function,
       LLVM::ReturnOp::create(builder, exit.getLoc(), exit.getOperands());
       exit.erase();
     }
-  return success();
 }
 
 /// As upstream's convert-scf-to-cf, but from the last op to the first. Each
@@ -192,18 +227,24 @@ struct HostToLLVM : moe::impl::HostToLLVMPassBase<HostToLLVM> {
     ModuleOp module = getOperation();
     // Tools without the moe dialect must be able to read the result.
     module->removeAttr(TargetAttr::moduleAttrName);
-    if (failed(lowerLoops(module)))
-      return signalPassFailure();
     LLVMTypeConverter converter(&getContext());
     // Once its conversions are expanded, bf16 is only stored. LLVM would round
     // even a value that it merely passes between blocks, by a libgcc call.
     converter.addConversion([](BFloat16Type type) {
       return IntegerType::get(type.getContext(), 16);
     });
-    for (func::FuncOp function :
-         llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
-      if (function.isPublic() && failed(replaceBySymbols(function, converter)))
+    auto entries = llvm::filter_to_vector(
+        module.getOps<func::FuncOp>(),
+        [](func::FuncOp function) { return function.isPublic(); });
+    for (func::FuncOp entry : entries)
+      if (failed(takeDescriptors(entry, converter)))
         return signalPassFailure();
+    SmallVector<func::FuncOp> loops = outlineLoops(entries);
+    if (failed(lowerLoops(module)))
+      return signalPassFailure();
+    llvm::for_each(llvm::concat<func::FuncOp>(entries, loops),
+                   checkAllocations);
+    llvm::for_each(entries, replaceBySymbols);
     if (failed(expandScalarOps(module)))
       return signalPassFailure();
 

@@ -36,12 +36,17 @@ void moe::buildLowerToCPUPipeline(OpPassManager &pm) {
   // buffers. Once CSE has made those slices one value, both fold away.
   pm.addPass(createCSEPass());
   pm.addPass(createCanonicalizerPass());
+  pm.addPass(createFreeTemporariesPass());
   bufferization::buildBufferDeallocationPipeline(pm);
 
   pm.addPass(createConvertLinalgToLoopsPass());
   pm.addPass(memref::createExpandStridedMetadataPass());
   pm.addPass(createLowerAffinePass());
   pm.addPass(createHostToLLVMPass());
+  // Folds the memrefs' descriptors, since LLVM does not optimize the entries.
+  pm.addPass(createCanonicalizerPass(
+      GreedyRewriteConfig().setRegionSimplificationLevel(
+          GreedySimplifyRegionLevel::Disabled)));
 }
 
 void moe::registerMoEToCPUDependencies(DialectRegistry &registry) {

@@ -49,14 +49,25 @@ def BufferizeEntriesPass : Pass<"moe-bufferize-entries", "::mlir::ModuleOp"> {
                            "::mlir::memref::MemRefDialect"];
 }
 
+def FreeTemporariesPass : Pass<"moe-free-temporaries", "::mlir::ModuleOp"> {
+  let summary = "Frees the buffers between ops after their last use (unstable)";
+  let description = [{
+    Takes each allocation that is outside all loops and branches, and marks it
+    so that upstream's deallocation pipeline sees only to the others. That would
+    hold them all until the return, and compare each with every other.
+  }];
+  let dependentDialects = ["::mlir::bufferization::BufferizationDialect"];
+}
+
 def HostToLLVMPass : Pass<"moe-host-to-llvm", "::mlir::ModuleOp"> {
   let summary = "Lowers CPU code to the LLVM dialect and the C ABI (unstable)";
   let description = [{
     Takes `arith`, `math`, `memref` and `cf` ops, `scf.for` and `scf.if`, in
     functions from memrefs to a status. Each public function becomes its two C
-    symbols. Math functions come from libm, and bf16 conversions become integer
-    arithmetic, which needs no compiler runtime. If an allocation fails, the
-    function frees the others and returns `MOEFUSE_RT_FAILED`.
+    symbols, and each distinct nest of loops an internal function. Math functions
+    come from libm, and bf16 conversions become integer arithmetic, which needs
+    no compiler runtime. If an allocation fails, the function frees the others
+    and returns `MOEFUSE_RT_FAILED`.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect",
                            "::mlir::cf::ControlFlowDialect",
