@@ -80,9 +80,9 @@ def make_nested_calls(depth, calls=1):
 
 
 def make_inlined(ops):
-    whole, rest = divmod(ops, 4096)
+    whole, rest = divmod(ops, 512)
     return (
-        make_activation(4095, name="private @large")
+        make_activation(511, name="private @large")
         + make_activation(0, name="private @small")
         + make_caller("@f", ["@large"] * whole + ["@small"] * rest)
     )

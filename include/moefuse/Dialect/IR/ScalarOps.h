@@ -12,8 +12,9 @@ class Operation;
 
 namespace mlir::moe {
 
-/// Of one region. A kernel repeats them for each value that a thread holds.
-constexpr size_t kMaxScalarOps = 4096;
+/// Of one region. A kernel repeats them for each value that a thread holds, and
+/// NVRTC's time grows faster than their number.
+constexpr size_t kMaxScalarOps = 512;
 
 /// How many ops of a region's body count towards that limit.
 size_t countScalarOps(Block &body);
