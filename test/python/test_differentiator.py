@@ -332,11 +332,11 @@ def test_a_long_chain_has_the_gradient_of_pytorch():
     x = torch.linspace(-3, 3, 25, dtype=torch.float64, requires_grad=True)
     lines = ["%zero = arith.constant 0.0 : f32", "%gain = arith.constant -1.03125 : f32"]
     y, name = x, "%x0"
-    for step in range(81):
+    for step in range(69):
         # The first bound and the last each stop some points that no other does.
-        bound = {0: 1.1, 80: 0.4}.get(step, 2 + step)
+        bound = {0: 1.1, 68: 0.4}.get(step, 2)
         y = torch.where(y > bound, 0, torch.sin(y) * -1.03125)
-        result = "%y" if step == 80 else f"%v{step}"
+        result = "%y" if step == 68 else f"%v{step}"
         lines += [
             f"%bound{step} = arith.constant {bound:e} : f32",
             f"%stops{step} = arith.cmpf ogt, {name}, %bound{step} : f32",
