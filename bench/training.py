@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -88,12 +89,18 @@ class Steps:
 
     def _measure_memory(self, forward: Call) -> dict[str, int]:
         """Bytes beyond the inputs: what forward keeps besides its result, and a step's peak."""
+        gc.collect()
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         y = forward()
         kept = torch.cuda.memory_allocated() - before - y.nbytes
         torch.autograd.grad(y, self.leaves, self.dy)
-        return {"kept": kept, "peak": torch.cuda.max_memory_allocated() - before}
+        peak = torch.cuda.max_memory_allocated() - before
+        if peak < sum(leaf.nbytes for leaf in self.leaves):
+            raise RuntimeError(
+                "the peak is below the gradients' size: earlier memory was freed late"
+            )
+        return {"kept": kept, "peak": peak}
 
     def race(self, settings: Settings) -> Row:
         for leaf in self.leaves:
