@@ -52,7 +52,7 @@ class Storage:
 class Builder:
     def __init__(self, seed):
         self.seed, self.dice = seed, Dice(seed)
-        self.function = Function()
+        self.function, self.has_gradient = Function(), False
         self.options, self.inputs, self.features, self.sums = [], [], set(), set()
         self.numerics = NUMERICS[seed % len(NUMERICS)]
         self.has_recipe = self.numerics in (*RECIPES, "custom recipe")
@@ -96,6 +96,8 @@ class Builder:
         """A float argument. `is_sum` describes its gradient."""
         if self.trains and stem != "x" and self.maybe(0.1, "frozen argument"):
             attributes = ["moe.frozen"]
+        else:
+            self.has_gradient = True
         value = self.function.argument(stem, shape, element, attributes=attributes, **options)
         if is_sum:
             self.sums.add(f"{value.name}.grad")
@@ -421,7 +423,8 @@ class Builder:
         if y not in self.function.results:
             self.function.results.append(y)
 
-        if self.trains:
+        # With every argument quantized or frozen, there would be no backward function to check.
+        if self.trains and self.has_gradient:
             self.options.append("differentiate=true")
             self.options += ["save-activations=true"] * self.maybe(0.2, "saved activations")
         source = self.function.spell(attributes)
