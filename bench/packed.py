@@ -1,7 +1,7 @@
 """The forward window on 4-bit weights and bf16 activations."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -15,6 +15,10 @@ from .shapes import Shape
 from .workload import FORMULAS, TOLERANCE, Inputs
 
 _Inputs = TypeVar("_Inputs", Inputs, RoutedInputs)
+
+_DECODED = ("mxfp4", "nvfp4")
+#: No kernel decodes these blocks, so beside nvfp4 it shows what expanding the weights costs.
+_EXPANDED = "nvfp4_16x16"
 
 
 def quantize_weights(inputs: _Inputs, format: str) -> dict[str, moefuse.QuantizedTensor]:
@@ -33,12 +37,14 @@ def _store_like_gpt_oss(inputs: _Inputs) -> dict[str, Any]:
     return arguments | quantize_weights(inputs, "mxfp4")
 
 
-def list_packed(inputs: _Inputs) -> Iterator[tuple[dict[str, dict[str, Any]], _Inputs]]:
+def list_packed(
+    inputs: _Inputs, formats: Sequence[str] = _DECODED
+) -> Iterator[tuple[dict[str, dict[str, Any]], _Inputs]]:
     """For each format, its contenders' arguments by name, and inputs with their weights' values.
 
     A reference on those can be held to bf16's tolerance.
     """
-    for format in ("mxfp4", "nvfp4"):
+    for format in formats:
         codes = quantize_weights(inputs, format)
         w1, w2 = (codes[name].dequantize(torch.float32) for name in ("w1", "w2"))
         biased = {"mxfp4-biased": _store_like_gpt_oss(inputs)} if format == "mxfp4" else {}
@@ -49,7 +55,7 @@ def run_packed_forward(shape: Shape, settings: Settings) -> Row:
     inputs, activation = workload.make_inputs(shape, settings.device), NAMED[shape.activation]
     calls = {"bf16": bind(inputs, activation)}
     want = {"bf16": workload.compute_reference(inputs, FORMULAS[shape.activation])}
-    for contenders, exact in list_packed(inputs):
+    for contenders, exact in list_packed(inputs, (*_DECODED, _EXPANDED)):
         reference = workload.compute_reference(exact, FORMULAS[shape.activation])
         for name, arguments in contenders.items():
             calls[name], want[name] = bind(inputs, activation, **arguments), reference

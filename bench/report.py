@@ -25,6 +25,7 @@ _LABELS = {
     "fp8_block-unfused": "fp8_block, unfused",
     "fp8_block-partly": "fp8_block, partly fused",
     "mxfp4-biased": "mxfp4, interleaved and with biases",
+    "nvfp4_16x16": "nvfp4_16x16, expanded",
 }
 CHARTS = {
     "forward": "Expert MLP, forward, bf16",

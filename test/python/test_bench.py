@@ -116,7 +116,7 @@ def test_the_narrow_suites_run(tmp_path):
     [training], [quantizers], [packed] = results["suites"].values()
     assert 0.03 < training["errors"]["mxfp8"] < 0.1 < training["errors"]["nvfp4"]
     assert quantizers["bytes"]["MXFP4"] == 32 * (64 * 2 + 32 + 2)
-    assert list(packed["ms"]) == ["dense", "bf16", "mxfp4", "mxfp4-biased", "nvfp4"]
+    assert list(packed["ms"]) == ["dense", "bf16", "mxfp4", "mxfp4-biased", "nvfp4", "nvfp4_16x16"]
 
 
 @pytest.mark.parametrize("suite", ["fp8-forward", "quantizers", "narrow-quantizers"])
