@@ -30,6 +30,7 @@ from .workload import BASELINE_TOLERANCE, FORMULAS, TOLERANCE
 _WARM_PROCESSES = 3
 _NARROW_TO_WIDE = ("fine-grained-7b", "qwen3-30b-a3b", "gpt-oss-20b", "mixtral-8x7b")
 _DECODED = ("qwen3-30b-a3b", "gpt-oss-20b")
+_SMALL_TO_LARGE = (*_DECODED, "deepseek-v3-ep32", "mixtral-8x7b")
 _RAGGED_AND_WIDE = ("gpt-oss-20b", "deepseek-v3-ep32")
 
 
@@ -126,7 +127,9 @@ SUITES = {
             ("narrow-quantizers", make_narrow_modes),
         )
     },
-    "packed-forward": Suite(run_packed_forward, prefers=lambda shape: shape.name in _DECODED),
+    "packed-forward": Suite(
+        run_packed_forward, prefers=lambda shape: shape.name in _SMALL_TO_LARGE
+    ),
     "backends": Suite(
         run_backends, prefers=lambda shape: not shape.held_out, prepare=prepare_backends
     ),
