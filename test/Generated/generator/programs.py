@@ -393,6 +393,8 @@ class Builder:
         self.add_bystanders(x, h, a)
         operand = self.prepare_input(a)
         if self.oddly(0.12, "no second linear"):
+            if scaling == "row scale after":
+                return self.scale_rows(a, scale)
             return operand if not self.trains and not self.routing else a
         y = self.linear(operand, self.dice.pick(x.width, self.draw_width()), early)
         if scaling == "row scale after":
