@@ -19,6 +19,14 @@ static StringRef getDirectory(StringRef path) {
   return sys::path::has_parent_path(path) ? sys::path::parent_path(path) : ".";
 }
 
+/// Such a link, as /dev/stdout leads to, stands for an open descriptor. Its
+/// file may have no name, and its holder would miss a replacement.
+static bool isInProc(StringRef link) {
+  SmallString<64> directory;
+  return !fs::real_path(getDirectory(link), directory) &&
+         directory.starts_with("/proc/");
+}
+
 /// Unlike fs::real_path, it also follows a link to a file that is yet to be.
 static std::string followLinks(StringRef path) {
   // As in Linux. It ends a cycle.
@@ -27,7 +35,7 @@ static std::string followLinks(StringRef path) {
   for (int count = 0; count < kMaxLinks; ++count) {
     std::error_code error;
     std::filesystem::path target = std::filesystem::read_symlink(file, error);
-    if (error)
+    if (error || isInProc(file.native()))
       break;
     file.replace_filename(target);
   }
@@ -42,10 +50,16 @@ static bool isSameFile(StringRef first, StringRef second) {
           fs::equivalent(getDirectory(a), getDirectory(b)));
 }
 
+bool moe::isReplaceable(StringRef path) {
+  return !fs::exists(path) ||
+         fs::get_file_type(followLinks(path), /*Follow=*/false) ==
+             fs::file_type::regular_file;
+}
+
 Error moe::checkOutputs(ArrayRef<StringRef> inputs,
                         ArrayRef<StringRef> outputs) {
   for (auto [index, path] : enumerate(outputs)) {
-    if (path == "-" || (fs::exists(path) && !fs::is_regular_file(path)))
+    if (path == "-" || !isReplaceable(path))
       return invalidArgument("cannot write '{0}': it must be a regular file",
                              path);
     if (!fs::is_directory(getDirectory(path)))

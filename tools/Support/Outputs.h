@@ -8,8 +8,12 @@
 
 namespace mlir::moe {
 
-/// Checks that each output is a regular file or is missing, and that it is
-/// neither an input nor another output.
+/// Whether the path, or the link there, names a regular file or nothing, and
+/// not a device, a pipe or a descriptor such as /dev/stdout.
+bool isReplaceable(llvm::StringRef path);
+
+/// Checks that each output is replaceable, and that it is neither an input nor
+/// another output.
 llvm::Error checkOutputs(llvm::ArrayRef<llvm::StringRef> inputs,
                          llvm::ArrayRef<llvm::StringRef> outputs);
 

@@ -14,14 +14,12 @@
 #include "moefuse/Analysis/Limits.h"
 #include "moefuse/Execution/ByteOrderMark.h"
 #include "moefuse/Pipelines/Pipelines.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;
 using llvm::Error;
-namespace fs = llvm::sys::fs;
 
 /// Registers the upstream passes that the pipelines are made of, so that each
 /// step can run alone. The rest would double the wheel; the plugin offers them.
@@ -44,8 +42,7 @@ static void registerUpstreamPasses() {
 
 /// What is not itself a file, such as /dev/stdout, is written through.
 static Error writeResult(StringRef path, StringRef contents) {
-  if (!fs::exists(path) ||
-      fs::get_file_type(path, /*Follow=*/false) == fs::file_type::regular_file)
+  if (moe::isReplaceable(path))
     return moe::writeOutputs({{path, {contents}}});
   std::error_code error;
   llvm::raw_fd_ostream stream(path, error);
